@@ -1,0 +1,36 @@
+"""Regression on bounded responses: the mean and the precision, in JAX."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from betajax.errors import DataError, FitError
+
+if TYPE_CHECKING:
+    from betajax.core.compilation import enable_compilation_cache
+    from betajax.data.reading import read_table
+    from betajax.model import Model, check_gradients, load
+    from betajax.results.fit import Fit
+
+__version__ = "0.1.0"
+__all__ = ["DataError", "Fit", "FitError", "Model", "check_gradients", "enable_compilation_cache", "load", "read_table"]
+
+# Imported on first use, so that `betajax --help` does not wait for JAX.
+_HOMES = {
+    "Fit": "results.fit",
+    "Model": "model",
+    "check_gradients": "model",
+    "enable_compilation_cache": "core.compilation",
+    "load": "model",
+    "read_table": "data.reading",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'betajax' has no attribute '{name}'")
+    globals()[name] = getattr(importlib.import_module(f"betajax.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

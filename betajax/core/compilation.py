@@ -1,0 +1,71 @@
+"""How betajax's programs are compiled: in float64, on wide vectors, with few passes over the rows."""
+
+import functools
+import os
+import stat
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Generic, ParamSpec, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+# XLA rejects options that it does not know, so this one is passed only to releases that are known to have it.
+_OPTIONS = {"xla_cpu_prefer_vector_width": 512} if jax.__version_info__ < (0, 13) else {}
+
+
+class Program(Generic[Arguments, Result]):
+    """A jitted entry point. Its first argument is static, and it runs in float64 in whichever thread calls it."""
+
+    def __init__(self, function: Callable[Arguments, Result]) -> None:
+        functools.update_wrapper(self, function)
+        self.jitted = jax.jit(function, static_argnums=0, compiler_options=_OPTIONS)
+
+    def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        with jax.enable_x64(True):
+            return self.jitted(*args, **kwargs)
+
+
+@jax.custom_jvp
+def in_one_pass(outputs: tuple[Array, ...]) -> tuple[Array, ...]:
+    """Return equally shaped arrays unchanged, having made XLA compute them in one loop.
+
+    On CPU, XLA gives each output a loop of its own and repeats the work that they share. The exception is a
+    reduction with several operands, so each value is written as the sum of its two halves, which is exact.
+    """
+    halves = [lax.broadcast(0.5 * output, (2,)) for output in outputs]
+    zeros = [jnp.zeros((), half.dtype) for half in halves]
+    return tuple(lax.reduce(halves, zeros, lambda left, right: list(map(lax.add, left, right)), (0,)))
+
+
+@in_one_pass.defjvp
+def _pass_tangents(primals: Any, tangents: Any) -> Any:
+    return primals[0], tangents[0]
+
+
+def enable_compilation_cache(folder: str | os.PathLike[str] | None = None) -> Path | None:
+    """Keep compiled programs on disk, so that later processes start faster. This changes global JAX settings.
+
+    The default folder is `$BETAJAX_CACHE`, or `betajax` in the user's cache folder. Whoever can write to the
+    cache can run code, so it is used only if it is writable by this user alone. Returns the folder, or None.
+    """
+    try:
+        path = Path(
+            folder
+            or os.environ.get("BETAJAX_CACHE")
+            or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "betajax"
+        )
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = path.stat()
+    except (OSError, RuntimeError):
+        return None
+    shared = os.name == "posix" and (status.st_uid != os.getuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH))
+    if shared or not os.access(path, os.W_OK):
+        return None
+    jax.config.update("jax_compilation_cache_dir", str(path))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    return path

@@ -1,0 +1,93 @@
+"""The likelihood: a family joined to designs, weights and offsets, with closed-form derivatives."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from betajax.core.compilation import Program, in_one_pass
+from betajax.core.design import Constant, cross_products
+from betajax.core.families import Family, RowTerms
+from betajax.core.rows import Block, Rows
+
+
+class Evaluation(NamedTuple):
+    value: Array
+    gradient: Array
+    curvature: Array  # the information: minus the Hessian, or its expectation
+
+
+def split(coef: Any, sizes: Sequence[int]) -> list[Any]:
+    """One slice of the last axis per submodel."""
+    return [coef[..., start:stop] for start, stop in itertools.pairwise(itertools.accumulate(sizes, initial=0))]
+
+
+class Likelihood(NamedTuple):
+    family: Family
+    rows: Rows  # with the response as `family.prepare` returns it
+
+    @classmethod
+    def of(cls, family: Family, rows: Rows) -> "Likelihood":
+        return cls(family, rows._replace(blocks=rows.blocks._replace(response=family.prepare(rows.blocks.response))))
+
+    def total_weight(self) -> Array:
+        return jnp.sum(self.rows.blocks.weights)
+
+    def row_terms(self, block: Block, coef: Array) -> RowTerms:
+        predictors = [block.predictor(k, part) for k, part in enumerate(split(coef, self.rows.sizes))]
+        return self.family.row_terms(block.response, predictors)
+
+    def value_and_gradient(self, coef: Array) -> tuple[Array, Array]:
+        def of_block(block: Block) -> tuple[Array, Array]:
+            terms = self.row_terms(block, coef)
+            value, *scores = in_one_pass(tuple(block.weigh(term) for term in (terms.loglik, *terms.score)))
+            parts = [design.transpose(score[None])[0] for design, score in zip(block.designs, scores, strict=True)]
+            return jnp.sum(value), jnp.concatenate(parts)
+
+        return self.rows.total(of_block)
+
+    def evaluate(self, coef: Array, observed: Any) -> Evaluation:
+        """The log-likelihood, its gradient, and the observed information or else the expected one.
+
+        `observed` may be traced, so that one copy of the kernel serves both Newton and Fisher steps.
+        """
+        sizes = self.rows.sizes
+        count = len(sizes)
+
+        def of_block(block: Block) -> tuple[Array, list[Array]]:
+            terms = self.row_terms(block, coef)
+            curvatures = {
+                pair: expected + jnp.where(observed, terms.excess[pair], 0.0)
+                for pair, expected in terms.information.items()
+            }
+            value, *rest = in_one_pass(tuple(map(block.weigh, (terms.loglik, *terms.score, *curvatures.values()))))
+            scores, weights = rest[:count], dict(zip(curvatures, rest[count:], strict=True))
+            # Submodel k's strip holds its gradient, then its curvature with itself and each later submodel.
+            strips = [
+                cross_products(
+                    design, [(Constant(), scores[k]), *((block.designs[j], weights[k, j]) for j in range(k, count))]
+                )
+                for k, design in enumerate(block.designs)
+            ]
+            return jnp.sum(value), strips
+
+        value, strips = self.rows.total(of_block)
+        lower = jnp.concatenate(
+            [jnp.pad(strip[1:], ((sum(sizes[:k]), 0), (0, 0))) for k, strip in enumerate(strips)], axis=1
+        )
+        gradient = jnp.concatenate([strip[0] for strip in strips])
+        return Evaluation(value, gradient, jnp.where(jnp.tri(len(lower), dtype=bool), lower, lower.T))
+
+
+@Program
+def evaluate(family: Family, rows: Rows, coef: Any, observed: Any) -> Evaluation:
+    return Likelihood.of(family, rows).evaluate(coef, observed)
+
+
+@Program
+def location_information(family: Family, rows: Rows, coef: Any) -> Array:
+    """Each row's weighted expected information about its first predictor, in blocks."""
+    likelihood = Likelihood.of(family, rows)
+    return lax.map(lambda block: block.weigh(likelihood.row_terms(block, coef).information[0, 0]), likelihood.rows.blocks)

@@ -1,0 +1,146 @@
+"""Rows stored in cache-sized blocks, padded to a few shapes so that one compiled program serves many data sets."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from betajax.core.design import Dense, Design
+
+Total = TypeVar("Total")
+
+_SMALL_WIDTH, _SMALL_CAPACITY = 256, 8
+_LARGE_WIDTH, _LARGE_CAPACITY = 1024, 16
+_ALIGNMENT = 64  # JAX reads an array with this alignment in place
+
+
+class Block(NamedTuple):
+    """Some rows. Each array has rows on its last axis. Padding has weight zero, and its values are ignored."""
+
+    response: Any
+    weights: Array
+    designs: tuple[Design, ...]
+    offsets: tuple[Array | None, ...]
+
+    def predictor(self, submodel: int, coef: Array) -> Array:
+        value, offset = self.designs[submodel].apply(coef), self.offsets[submodel]
+        return value if offset is None else value + offset
+
+    def weigh(self, values: Any) -> Array:
+        return jnp.where(self.weights > 0, self.weights * values, 0.0)
+
+
+class Rows(NamedTuple):
+    blocks: Block  # every array has a leading axis of blocks
+    used: Any  # how many blocks hold rows
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return tuple(design.terms for design in self.blocks.designs)
+
+    def total(self, function: Callable[[Block], Total]) -> Total:
+        """Sum a function of one block over the blocks in use."""
+
+        def of_block(index: Any) -> Total:
+            return function(jax.tree.map(lambda x: lax.dynamic_index_in_dim(x, index, keepdims=False), self.blocks))
+
+        if len(self.blocks.weights) == 1:
+            return of_block(0)
+        traced_once = jax.jit(of_block, inline=True)
+        zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(traced_once, np.int32(0)))
+        return lax.fori_loop(
+            np.int32(0), self.used, lambda index, sums: jax.tree.map(lax.add, sums, traced_once(index)), zeros
+        )
+
+
+class Layout(NamedTuple):
+    """Where `count_rows` rows go in `capacity` blocks of `width` rows. Works on NumPy arrays."""
+
+    count_rows: int
+    width: int
+    capacity: int
+
+    @classmethod
+    def for_rows(cls, count: int) -> "Layout":
+        if count <= _SMALL_WIDTH * _SMALL_CAPACITY:
+            return cls(count, _SMALL_WIDTH, _SMALL_CAPACITY)
+        blocks = -(-count // _LARGE_WIDTH)
+        return cls(count, _LARGE_WIDTH, max(_LARGE_CAPACITY, 1 << (blocks - 1).bit_length()))
+
+    @property
+    def used(self) -> np.int32:
+        return np.int32(-(-self.count_rows // self.width))
+
+    def _zeros(self, *middle: int) -> np.ndarray:
+        # Blocks that are never written take no memory.
+        size = self.capacity * self.width * (middle[0] if middle else 1)
+        raw = np.zeros(size + _ALIGNMENT // 8)
+        first = -raw.__array_interface__["data"][0] % _ALIGNMENT // 8
+        return raw[first : first + size].reshape(self.capacity, *middle, self.width)
+
+    def pack_vector(self, values: np.ndarray | float) -> np.ndarray:
+        packed = self._zeros()
+        packed.reshape(-1)[: self.count_rows] = values
+        return packed
+
+    def pack_matrix(self, matrix: np.ndarray, basis: np.ndarray) -> np.ndarray:
+        """The columns of `matrix @ basis` in blocks, with no other copy."""
+        packed = self._zeros(basis.shape[1])
+        full, rest = divmod(self.count_rows, self.width)
+        if full:
+            blocks = matrix[: full * self.width].reshape(full, self.width, -1)
+            np.matmul(basis.T, blocks.transpose(0, 2, 1), out=packed[:full])
+        if rest:
+            np.matmul(basis.T, matrix[-rest:].T, out=packed[full, :, :rest])
+        return packed
+
+    def take(self, packed: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        """The given rows of a packed vector or matrix, rows first."""
+        return packed[positions // self.width, ..., positions % self.width]
+
+    def unpack(self, packed: Any) -> np.ndarray:
+        """A packed vector's rows."""
+        return packed.reshape(-1)[: self.count_rows]
+
+
+class PackedRows(NamedTuple):
+    """Rows on the host, with the layout that says where each one is."""
+
+    rows: Rows
+    layout: Layout
+
+    @classmethod
+    def of(cls, layout: Layout, blocks: Block) -> "PackedRows":
+        return cls(Rows(blocks, layout.used), layout)
+
+    def subset(self, positions: np.ndarray) -> "PackedRows":
+        layout = Layout.for_rows(len(positions))
+
+        def repack(packed: np.ndarray) -> np.ndarray:
+            values = self.layout.take(packed, positions)
+            return layout.pack_vector(values) if values.ndim == 1 else layout.pack_matrix(values, np.eye(values.shape[1]))
+
+        return self.of(layout, jax.tree.map(repack, self.rows.blocks))
+
+    def columns(self, submodel: int) -> np.ndarray:
+        """A design's blocks in use, as (blocks, terms, width). Padding holds zeros."""
+        design, used = self.rows.blocks.designs[submodel], self.rows.used
+        if isinstance(design, Dense):
+            return np.asarray(design.columns)[:used]
+        return np.asarray(self.rows.blocks.weights[:used, None] > 0, float)
+
+    def matrix(self, submodel: int) -> np.ndarray:
+        """A design as a (rows, terms) copy."""
+        columns = self.columns(submodel)
+        return columns.transpose(0, 2, 1).reshape(-1, columns.shape[1])[: self.layout.count_rows]
+
+    def predictors(self, coef: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Each submodel's linear predictor, one value per row."""
+        unpack = self.layout.unpack
+        return [
+            unpack(part @ self.columns(k)) + (0.0 if offset is None else unpack(offset))
+            for k, (part, offset) in enumerate(zip(coef, self.rows.blocks.offsets, strict=True))
+        ]

@@ -1,0 +1,1 @@
+"""Tables, formulas, checks and column scaling: from what users have to what the likelihood takes."""

@@ -1,0 +1,111 @@
+"""Designs, responses and offsets that users pass as arrays."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from betajax import limits
+from betajax.data.encoding import Matrix
+from betajax.data.tables import Selection, Table
+from betajax.errors import DataError
+from betajax.wording import quoted, rows_named
+
+
+def as_floats(values: Any, what: str) -> np.ndarray:
+    if type(values) is np.ndarray and values.dtype == np.float64:
+        return values
+    try:
+        if isinstance(values, pd.Series | pd.DataFrame):
+            return values.to_numpy(float, na_value=np.nan)
+        if np.iscomplexobj(values):
+            raise TypeError("it is complex")
+        return np.ma.filled(values.astype(float), np.nan) if np.ma.isMaskedArray(values) else np.asarray(values, float)
+    except (TypeError, ValueError) as error:
+        raise DataError(f"The {what} must be numeric ({error}). For factors, use a formula.") from error
+
+
+def as_vector(values: Any, what: str, count: int | None = None) -> np.ndarray:
+    vector = as_floats(values, what)
+    if vector.ndim == 2 and vector.shape[1] == 1:
+        vector = vector[:, 0]
+    if vector.ndim != 1 or count not in (None, len(vector)):
+        expected = "one value per row" + (f" ({count:,})" if count is not None else "")
+        raise DataError(f"The {what} has shape {vector.shape}, but needs {expected}.")
+    return vector
+
+
+@functools.lru_cache(maxsize=64)
+def _numbered(prefix: str, count: int) -> tuple[str, ...]:
+    return tuple(f"{prefix}{index}" for index in range(count))
+
+
+def as_matrix(
+    values: Any, submodel: str, count: int | None, expected: tuple[str, ...] | None = None
+) -> tuple[tuple[str, ...], np.ndarray]:
+    """Column names and values. With `expected` names, a table's columns are picked by name."""
+    prefix = "x" if submodel == "mean" else "z"
+    named = hasattr(values, "columns") and not isinstance(values.columns, pd.RangeIndex)
+    if named and expected is not None and expected != _numbered(prefix, len(expected)):
+        table = Table(values)
+        rows = Selection(table, np.ones(table.rows, bool))
+        values = np.column_stack([rows.numbers(name) for name in expected])
+        named = False
+    matrix = as_floats(values, f"{submodel} design")
+    if matrix.ndim == 1:
+        matrix = matrix[:, None]
+    if matrix.ndim != 2 or count not in (None, len(matrix)) or not matrix.shape[1]:
+        rows_needed = "rows" if count is None else f"{count:,} rows"
+        raise DataError(f"The {submodel} design has shape {matrix.shape}, but must be {rows_needed} by 1 or more columns.")
+    if expected is not None and matrix.shape[1] != len(expected):
+        raise DataError(f"The {submodel} design has {matrix.shape[1]} columns, but the model has {len(expected)}.")
+    limits.require_within(limits.DESIGN_COLUMNS, matrix.shape[1], "The design's number of columns", "Use fewer.")
+    if not named:
+        return _numbered(prefix, matrix.shape[1]), matrix
+    names = tuple(map(str, getattr(values, "column_names", values.columns)))
+    if len(set(names)) < len(names):
+        repeated = dict.fromkeys(name for name in names if names.count(name) > 1)
+        raise DataError(f"Several columns of the {submodel} design are named {quoted(repeated)}. Rename them.")
+    return names, matrix
+
+
+def require_same_index(inputs: list[Any]) -> None:
+    """Rows are paired by position, so pandas inputs that are ordered differently would be paired wrongly."""
+    indexes = [item.index for item in inputs if isinstance(item, pd.Series | pd.DataFrame)]
+    for other in indexes[1:]:
+        if not other.equals(indexes[0]) and other.isin(indexes[0]).all():
+            raise DataError(
+                "The pandas inputs hold the same rows in different orders. Align them, or pass NumPy arrays to pair "
+                "rows by position."
+            )
+
+
+def all_finite(matrix: Matrix) -> bool:
+    """A quick test, which may also say no to huge values."""
+    flat = matrix.values.ravel(order="K")
+    with np.errstate(all="ignore"):
+        return bool(np.isfinite(flat @ flat + (0.0 if matrix.offset is None else matrix.offset.sum())))
+
+
+def missing_rows(matrix: Matrix) -> np.ndarray:
+    return np.isnan(matrix.values).any(axis=1) | (False if matrix.offset is None else np.isnan(matrix.offset))
+
+
+def select_rows(matrix: Matrix, keep: np.ndarray) -> Matrix:
+    if keep.all():
+        return matrix
+    return Matrix(matrix.names, matrix.values[keep], None if matrix.offset is None else matrix.offset[keep])
+
+
+def require_finite(values: np.ndarray, name: str, positions: np.ndarray) -> None:
+    if not np.isfinite(values).all():
+        raise DataError(f"'{name}' is infinite in {rows_named(positions[np.isinf(values)])}. Correct or remove those rows.")
+
+
+def require_no_infinity(matrix: Matrix, positions: np.ndarray) -> None:
+    if not all_finite(matrix):
+        for name, column in zip(matrix.names, matrix.values.T, strict=True):
+            require_finite(column, name, positions)
+        if matrix.offset is not None:
+            require_finite(matrix.offset, "offset", positions)

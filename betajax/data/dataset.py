@@ -1,0 +1,215 @@
+"""A model's data: complete rows, checked, whitened and packed for the likelihood. It is a copy of the user's."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from betajax import limits
+from betajax.core.design import Constant, Dense
+from betajax.core.families import Family
+from betajax.core.likelihood import split
+from betajax.core.rows import Block, Layout, PackedRows
+from betajax.data import arrays
+from betajax.data.encoding import Encoder, Groups, Matrix, numbers_of
+from betajax.data.expressions import expression
+from betajax.data.formula import parse_parts, split_formula
+from betajax.data.response import Bounds, require_valid_weights, unit_response
+from betajax.data.schema import RowCounts, Schema
+from betajax.data.tables import Selection, Table
+from betajax.data.whitening import Whitening, whiten
+from betajax.errors import DataError
+from betajax.wording import counted, quoted, require_choice
+
+
+@dataclass(frozen=True)
+class Dataset:
+    schema: Schema
+    packed: PackedRows
+    whitenings: tuple[Whitening, ...]
+    positions: np.ndarray  # of the rows used, among the user's
+    groups: tuple[Mapping[str, Groups], ...]  # each submodel's factors
+    total_weight: float
+
+    @cached_property
+    def basis(self) -> np.ndarray:
+        """Takes all whitened coefficients to the user's."""
+        size = sum(self.schema.sizes)
+        basis, start = np.zeros((size, size)), 0
+        for whitening in self.whitenings:
+            stop = start + len(whitening.basis)
+            basis[start:stop, start:stop] = whitening.basis
+            start = stop
+        return basis
+
+    @property
+    def log_jacobian(self) -> float:
+        """What turns a log-likelihood on the unit scale into one in the user's units."""
+        return -self.total_weight * math.log(self.schema.bounds.width)
+
+    @property
+    def used(self) -> np.ndarray:
+        """Which of the user's rows are used."""
+        mask = np.zeros(sum(self.schema.counts), bool)
+        mask[self.positions] = True
+        return mask
+
+    def predictors(self, whitened: np.ndarray) -> list[np.ndarray]:
+        return self.packed.predictors(split(whitened, self.schema.sizes))
+
+    def require_identified(self) -> None:
+        """Refuse a design that cannot determine every coefficient without a penalty or a prior."""
+        rows, size = self.schema.counts.used, sum(self.schema.sizes)
+        if rows < size:
+            dropped = self.schema.counts.missing
+            raise DataError(
+                f"The model has {counted(size, 'parameter')} but only {counted(rows, 'row')}"
+                f"{f' ({dropped:,} more have missing values)' if dropped else ''}. Use fewer terms or more rows."
+            )
+        limits.require_within(limits.PARAMETERS, size, "The number of parameters", "Use fewer terms.")
+        for whitening in self.whitenings:
+            if whitening.defect:
+                raise DataError(whitening.defect)
+
+
+def _count_rows(missing: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, RowCounts]:
+    """Which rows to use. A row of weight zero is left out whatever it holds."""
+    keep, unweighted = ~missing, 0
+    if weights is not None:
+        keep &= weights > 0
+        unweighted = int(np.count_nonzero(weights == 0))
+    used = int(np.count_nonzero(keep))
+    return keep, RowCounts(used, len(keep) - used - unweighted, unweighted)
+
+
+def _no_rows(counts: RowCounts, empty_columns: Sequence[str] = ()) -> DataError:
+    if not counts.missing + counts.zero_weight:
+        return DataError("The data has no rows.")
+    cause = f" There is no value at all in {quoted(empty_columns)}." if empty_columns else ""
+    return DataError(
+        f"No rows are left: {counts.missing:,} have missing values and {counts.zero_weight:,} have weight zero.{cause}"
+    )
+
+
+def _constant_value(matrix: Matrix) -> float | None:
+    values = matrix.values
+    return float(values[0, 0]) if values.shape[1] == 1 and values[0, 0] != 0 and (values == values[0, 0]).all() else None
+
+
+def _assemble(
+    schema: Schema,
+    response: np.ndarray,
+    weights: np.ndarray | None,
+    matrices: Sequence[Matrix],
+    positions: np.ndarray,
+    bounds_given: bool,
+) -> Dataset:
+    unit = unit_response(response, schema.response, positions, schema.family, schema.bounds, bounds_given)
+    layout = Layout.for_rows(len(unit))
+    whitenings, designs = [], []
+    for submodel, matrix in zip(schema.terms, matrices, strict=True):
+        if not matrix.names:
+            raise DataError(f"The {submodel} submodel has no terms. Keep at least its intercept.")
+        constant = _constant_value(matrix)
+        whitening = Whitening(np.array([[1 / constant]])) if constant else whiten(matrix.values, matrix.names, submodel)
+        whitenings.append(whitening)
+        designs.append(Constant() if constant else Dense(layout.pack_matrix(matrix.values, whitening.basis)))
+    blocks = Block(
+        layout.pack_vector(unit),
+        layout.pack_vector(1.0 if weights is None else weights),
+        tuple(designs),
+        tuple(None if matrix.offset is None else layout.pack_vector(matrix.offset) for matrix in matrices),
+    )
+    total_weight = float(len(unit) if weights is None else weights.sum())
+    groups = tuple(matrix.groups for matrix in matrices)
+    return Dataset(schema, PackedRows.of(layout, blocks), tuple(whitenings), positions, groups, total_weight)
+
+
+def dataset_from_formula(formula: str, source: Any, family: Family, bounds: Any, weights: Any) -> Dataset:
+    if not isinstance(formula, str):
+        raise DataError(f"The formula must be text such as 'y ~ x | z', not {type(formula).__name__}.")
+    response, texts = split_formula(formula)
+    if not response:
+        raise DataError(f"The formula '{formula}' names no response before its '~'.")
+    if len(texts) > 2:
+        raise DataError(f"The formula has {len(texts)} parts. Write 'y ~ {' terms | '.join(family.submodels[:2])} terms'.")
+    table = Table(source)
+    weights_name = weights if isinstance(weights, str) else None if weights is None else "weights"
+    if isinstance(weights, str):
+        weights = Selection(table, np.ones(table.rows, bool)).numbers(weights)
+    elif weights is not None:
+        arrays.require_same_index([source, weights])
+        weights = arrays.as_vector(weights, "weights", table.rows)
+    if weights_name is not None:
+        require_valid_weights(weights, weights_name)
+
+    in_response = expression(response).columns
+    spare = [name for name in table.names if name not in in_response and name != weights_name]
+    parts = parse_parts([*texts, *["1"] * (len(family.submodels) - len(texts))], spare)
+    columns = dict.fromkeys([*in_response, *(name for part in parts for name in part.columns)])
+    keep, counts = _count_rows(table.incomplete(columns), weights)
+    if not counts.used:
+        raise _no_rows(counts, [name for name in columns if table.incomplete([name]).all()])
+
+    rows = Selection(table, keep)
+    values = numbers_of(response, rows, {})
+    encoders = tuple(map(Encoder, parts))
+    matrices = [encoder.encode(rows) for encoder in encoders]
+    terms = {submodel: matrix.names for submodel, matrix in zip(family.submodels, matrices, strict=True)}
+    name = expression(response).column or response
+    schema = Schema(family, Bounds.parse(bounds), name, terms, counts, formula, weights_name, encoders)
+    kept_weights = None if weights is None else weights[keep]
+    return _assemble(schema, values, kept_weights, matrices, rows.positions, bounds is not None)
+
+
+def dataset_from_arrays(
+    y: Any, designs: Sequence[Any], family: Family, bounds: Any, weights: Any, offsets: Mapping[str, Any]
+) -> Dataset:
+    if not isinstance(offsets, Mapping):
+        raise DataError("Give the offsets by submodel, as in offsets={'mean': values}.")
+    for submodel in offsets:
+        require_choice("submodel", submodel, family.submodels)
+    arrays.require_same_index([y, *designs, weights, *offsets.values()])
+    name = str(getattr(y, "name", None) or "y")
+    response = arrays.as_vector(y, "response")
+    count = len(response)
+    if weights is not None:
+        weights = arrays.as_vector(weights, "weights", count)
+        require_valid_weights(weights, "weights")
+
+    matrices = []
+    for index, submodel in enumerate(family.submodels):
+        design = designs[index] if index < len(designs) else None
+        named = (("Intercept",), np.ones((count, 1))) if design is None else arrays.as_matrix(design, submodel, count)
+        offset = arrays.as_vector(offsets[submodel], f"{submodel} offset", count) if submodel in offsets else None
+        matrices.append(Matrix(*named, offset))
+
+    missing = np.isnan(response)
+    suspect = [index for index, matrix in enumerate(matrices) if not arrays.all_finite(matrix)]
+    for index in suspect:
+        missing |= arrays.missing_rows(matrices[index])
+    keep, counts = _count_rows(missing, weights)
+    if not counts.used:
+        raise _no_rows(counts)
+    positions = np.flatnonzero(keep)
+    if counts.used < count:
+        response, weights = response[keep], None if weights is None else weights[keep]
+        matrices = [arrays.select_rows(matrix, keep) for matrix in matrices]
+    arrays.require_finite(response, name, positions)
+    for index in suspect:
+        arrays.require_no_infinity(matrices[index], positions)
+
+    schema = Schema(
+        family,
+        Bounds.parse(bounds),
+        name,
+        {submodel: matrix.names for submodel, matrix in zip(family.submodels, matrices, strict=True)},
+        counts,
+        weights=None if weights is None else "weights",
+        constants=tuple(map(_constant_value, matrices)),
+        with_offsets=tuple(matrix.offset is not None for matrix in matrices),
+    )
+    return _assemble(schema, response, weights, matrices, positions, bounds is not None)

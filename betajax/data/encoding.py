@@ -1,0 +1,229 @@
+"""Terms to design columns, for training rows and new rows alike, under formulaic's column names."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from formulaic.transforms import ContrastsRegistry
+
+from betajax import limits
+from betajax.data.expressions import Labels, expression
+from betajax.data.formula import Part, Term
+from betajax.data.tables import Selection
+from betajax.errors import DataError
+from betajax.wording import quoted, rows_named, suggestion
+
+Piece = dict[str, bool]  # a product of factors, each marked as coded by contrasts (True) or in full
+
+
+class Groups(NamedTuple):
+    """Which level of a factor each row has."""
+
+    levels: list[Any]
+    codes: np.ndarray
+
+
+class Matrix(NamedTuple):
+    """One submodel's design on some rows."""
+
+    names: tuple[str, ...]
+    values: np.ndarray  # (rows, terms)
+    offset: np.ndarray | None
+    groups: Mapping[str, Groups] = {}
+
+
+class _Numbers(NamedTuple):
+    names: list[str]
+    columns: np.ndarray  # (terms, rows)
+    spans_intercept: bool = False
+
+    def coded(self, reduced: bool) -> "_Numbers":
+        return _Numbers(self.names[1:], self.columns[1:]) if reduced else self
+
+    def width(self, reduced: bool) -> int:
+        return len(self.names) - reduced
+
+
+class _Categories(NamedTuple):
+    label: str
+    groups: Groups
+    contrasts: Any
+    spans_intercept: bool = True
+
+    def coded(self, reduced: bool) -> _Numbers:
+        levels, codes = self.groups
+        if self.contrasts is None:
+            names = [f"{self.label}[{'T.' * reduced}{level}]" for level in levels[reduced:]]
+            return _Numbers(names, codes == np.arange(int(reduced), len(levels))[:, None])
+        try:
+            contrasts = self.contrasts() if callable(self.contrasts) else self.contrasts
+            coding = contrasts.get_coding_matrix(levels, reduced_rank=reduced)
+        except (ValueError, TypeError, AttributeError) as error:
+            known = [f"contr.{name}" for name in vars(ContrastsRegistry) if name.isalpha() and name != "custom"]
+            raise DataError(f"Cannot code '{self.label}' with its contrasts (one of {quoted(known)}): {error}") from error
+        form = contrasts.get_factor_format(levels, reduced_rank=reduced)
+        return _Numbers([form.format(name=self.label, field=name) for name in coding], coding.to_numpy(float).T[:, codes])
+
+    def width(self, reduced: bool) -> int:
+        return len(self.groups.levels) - reduced
+
+
+def _full_rank_pieces(terms: tuple[Term, ...], spans_intercept: set[str]) -> Iterator[Piece]:
+    """Split terms into products that together span them with no redundant column, as R and formulaic do."""
+    covered: set[frozenset[str]] = set()
+    for term in terms:
+        optional = [factor for factor in term if factor in spans_intercept]
+        pieces: list[Piece] = []
+        for size in range(len(optional) + 1):
+            for chosen in itertools.combinations(optional, size):
+                piece = {factor: factor in chosen for factor in term if factor in chosen or factor not in optional}
+                if frozenset(piece) not in covered:
+                    covered.add(frozenset(piece))
+                    pieces.append(_absorb(piece, pieces))
+        yield from pieces
+
+
+def _absorb(piece: Piece, earlier: list[Piece]) -> Piece:
+    """A product, plus the same product times a factor's contrasts, equals the product times that factor in full."""
+    for other in earlier:
+        extra = piece.items() - other.items()
+        if len(piece) == len(other) + 1 and len(extra) == 1:
+            ((factor, reduced),) = extra
+            if reduced:
+                earlier.remove(other)
+                return _absorb(piece | {factor: False}, earlier)
+    return piece
+
+
+def numbers_of(text: str, rows: Selection, state: dict[str, Any]) -> np.ndarray:
+    """An expression that must give one finite number per row."""
+    parsed = expression(text)
+    value = rows.numbers(parsed.column) if parsed.column is not None else parsed.evaluate(rows, state)
+    columns = _as_numbers(parsed.column or text, value, rows).columns
+    if len(columns) != 1:
+        raise DataError(f"'{text}' must give one number per row.")
+    return columns[0]
+
+
+def _as_numbers(label: str, value: Any, rows: Selection) -> _Numbers:
+    metadata = getattr(value, "__formulaic_metadata__", None)
+    value = getattr(value, "__wrapped__", value)
+    keys = list(value) if isinstance(value, dict) else getattr(metadata, "column_names", None)
+    try:
+        columns = np.array(list(value.values()), float) if isinstance(value, dict) else np.asarray(value, float).T
+        if columns.ndim > 1:
+            names = [f"{label}[{key}]" for key in keys or range(len(columns))]
+        else:
+            names, columns = [label], np.broadcast_to(columns, (1, len(rows)))
+    except (ValueError, TypeError) as error:
+        raise DataError(f"'{label}' does not give a number for each row.") from error
+    if columns.shape != (len(names), len(rows)):
+        raise DataError(f"'{label}' does not give a number for each row.")
+    if not np.isfinite(columns).all():
+        bad = rows.positions[~np.isfinite(columns).all(axis=0)]
+        raise DataError(f"'{label}' is infinite or undefined in {rows_named(bad)}. Correct or remove those rows.")
+    return _Numbers(names, columns, bool(getattr(metadata, "spans_intercept", False)))
+
+
+def plain_level(level: Any) -> Any:
+    """A level as JSON holds it. Whole numbers are ints, so that 2 and 2.0 are one level."""
+    if isinstance(level, bool | np.bool_):
+        return bool(level)
+    if isinstance(level, int | float | np.number):
+        return int(level) if float(level).is_integer() else float(level)
+    return str(level)
+
+
+def group_rows(values: Any) -> Groups:
+    """The levels that occur, in the column's own order if it has one and sorted otherwise."""
+    if isinstance(values, pd.Categorical):
+        used = np.bincount(values.codes, minlength=len(values.categories)) > 0
+        levels, codes = values.categories[used], (np.cumsum(used) - 1)[values.codes]
+    else:
+        codes, levels = pd.factorize(np.asarray(values), sort=True, use_na_sentinel=False)
+    return Groups([plain_level(level) for level in levels.tolist()], codes)
+
+
+def match_levels(found: Groups, levels: list[Any]) -> np.ndarray:
+    """Each row's place in `levels`, or -1. A level is the same whether it comes as a number or as its text."""
+    places = {str(level): place for place, level in enumerate(levels)} | {level: at for at, level in enumerate(levels)}
+    return np.array([places.get(level, places.get(str(level), -1)) for level in found.levels], int)[found.codes]
+
+
+@dataclass
+class Encoder:
+    """Builds one submodel's design. It learns levels and transforms from the first rows it sees, then keeps them."""
+
+    part: Part
+    levels: dict[str, list[Any]] = field(default_factory=dict)
+    state: dict[str, dict[str, Any]] = field(default_factory=dict)
+    trained: bool = False
+
+    def encode(self, rows: Selection) -> Matrix:
+        factors = {text: self._factor(text, rows) for text in self.part.factors}
+        spanning = {text for text, factor in factors.items() if factor.spans_intercept}
+        pieces = list(_full_rank_pieces(self.part.terms, spanning))
+        width = sum(math.prod(factors[text].width(reduced) for text, reduced in piece.items()) for piece in pieces)
+        remedy = "Use fewer terms, or factors with fewer levels."
+        limits.require_within(limits.DESIGN_COLUMNS, width, "The design's number of columns", remedy)
+        limits.require_within(limits.DESIGN_CELLS, width * len(rows), "The design's rows × columns", remedy)
+
+        names: list[str] = []
+        columns = np.ones((width, len(rows)))
+        for piece in pieces:
+            coded = [factors[text].coded(reduced) for text, reduced in piece.items()]
+            # The first factor varies fastest.
+            for choice in itertools.product(*(zip(one.names, one.columns, strict=True) for one in reversed(coded))):
+                for _, column in choice:
+                    columns[len(names)] *= column
+                names.append(":".join(name for name, _ in reversed(choice)) or "Intercept")
+
+        offsets = [numbers_of(text, rows, self.state.setdefault(text, {})) for text in self.part.offsets]
+        groups = {factor.label: factor.groups for factor in factors.values() if isinstance(factor, _Categories)}
+        self.trained = True
+        return Matrix(tuple(names), columns.T, np.sum(offsets, axis=0) if offsets else None, groups)
+
+    def _factor(self, text: str, rows: Selection) -> _Numbers | _Categories:
+        parsed = expression(text)
+        label = parsed.column or text
+        if self.trained and text not in self.levels and parsed.column is not None:
+            return _as_numbers(label, rows.numbers(parsed.column), rows)
+        value = parsed.evaluate(rows, self.state.setdefault(text, {}))
+        if not (isinstance(value, Labels | pd.Categorical) or text in self.levels):
+            return _as_numbers(label, value, rows)
+
+        labels = value if isinstance(value, Labels) else Labels(value)
+        if np.shape(labels.values) != (len(rows),):
+            raise DataError(f"'{label}' does not give a label for each row.")
+        found = group_rows(labels.values)
+        if not self.trained:
+            if parsed.column is not None:
+                rows.require_plausible_labels(parsed.column)
+            self.levels[text] = self._learn_levels(label, found, labels.levels)
+        levels = self.levels.get(text, [])
+        codes = match_levels(found, levels)
+        if (codes < 0).any():
+            unseen = [found.levels[code] for code in np.unique(found.codes[codes < 0])]
+            raise DataError(
+                f"'{label}' has the unknown level {quoted(unseen)} in {rows_named(rows.positions[codes < 0])}."
+                f"{suggestion(unseen[0], levels)} The model knows {quoted(levels, 12)}."
+            )
+        return _Categories(label, Groups(levels, codes), labels.contrasts)
+
+    @staticmethod
+    def _learn_levels(label: str, found: Groups, given: list[Any] | None) -> list[Any]:
+        count = len(found.levels)
+        if count > limits.FACTOR_LEVELS or count == len(found.codes) > 20:
+            raise DataError(
+                f"'{label}' has {count:,} levels in {len(found.codes):,} rows, so it looks like an identifier. A factor "
+                f"may have up to {limits.FACTOR_LEVELS:,} levels, and fewer than rows. Leave it out of the formula."
+            )
+        if count == 1:
+            raise DataError(f"'{label}' has the single level '{found.levels[0]}' in the rows used. Leave it out.")
+        if given is not None and not isinstance(given, list):
+            raise DataError(f"The levels of '{label}' must be a list.")
+        return found.levels if given is None else [plain_level(level) for level in given]

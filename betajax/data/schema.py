@@ -1,0 +1,101 @@
+"""What a result must know about its model to name coefficients and to read new rows. It holds no data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betajax.core.families import Family
+from betajax.data.arrays import as_matrix, as_vector, missing_rows, require_no_infinity, select_rows
+from betajax.data.encoding import Encoder, Matrix
+from betajax.data.expressions import expression
+from betajax.data.response import Bounds
+from betajax.data.tables import Selection, Table
+from betajax.errors import DataError
+from betajax.wording import quoted
+
+
+class RowCounts(NamedTuple):
+    used: int
+    missing: int
+    zero_weight: int
+
+
+class NewRows(NamedTuple):
+    """Designs for the complete rows among some new ones, for as many submodels as could be built."""
+
+    matrices: list[Matrix]
+    complete: np.ndarray
+
+
+@dataclass(frozen=True)
+class Schema:
+    family: Family
+    bounds: Bounds
+    response: str
+    terms: dict[str, tuple[str, ...]]  # column names by submodel
+    counts: RowCounts
+    formula: str | None = None
+    weights: str | None = None
+    encoders: tuple[Encoder, ...] = ()  # for a formula
+    constants: tuple[float | None, ...] = ()  # for arrays: the value of each design that is one constant column
+    with_offsets: tuple[bool, ...] = ()  # for arrays
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return tuple(map(len, self.terms.values()))
+
+    @property
+    def text_columns(self) -> set[str]:
+        """Columns whose levels are text, which a file reader must not turn into numbers."""
+        return {
+            name
+            for encoder in self.encoders
+            for factor, levels in encoder.levels.items()
+            for name in expression(factor).columns
+            if isinstance(levels[0], str) and len(expression(factor).columns) == 1
+        }
+
+    def read(self, new: Any, needed: int, offsets: Mapping[str, Any] | None = None) -> NewRows:
+        """The first `needed` submodels' designs. Later ones are checked too if `new` has their columns."""
+        if not self.encoders:
+            return self._read_arrays(new, needed, offsets or {})
+        if offsets:
+            raise DataError("This model takes its offsets from the columns named in its formula.")
+        table = Table(new, self.text_columns)
+        present = [
+            encoder
+            for index, encoder in enumerate(self.encoders)
+            if index < needed or all(name in table for name in encoder.part.columns)
+        ]
+        complete = ~table.incomplete(name for encoder in present for name in encoder.part.columns)
+        if not complete.any():
+            return NewRows([Matrix(names, np.empty((0, len(names))), None) for names in self.terms.values()], complete)
+        rows = Selection(table, complete)
+        matrices = [encoder.encode(rows) for encoder in present][:needed]
+        for matrix, names in zip(matrices, self.terms.values(), strict=False):
+            if matrix.names != names:
+                raise DataError(f"The new rows give the columns {quoted(matrix.names)}, not {quoted(names)}.")
+        return NewRows(matrices, complete)
+
+    def _read_arrays(self, new: Any, needed: int, offsets: Mapping[str, Any]) -> NewRows:
+        given = list(new) if isinstance(new, tuple) else [new]
+        given += [None] * (len(self.terms) - len(given))
+        matrices: list[Matrix] = []
+        for index, (submodel, names) in enumerate(list(self.terms.items())[:needed]):
+            count = len(matrices[0].values) if matrices else None
+            source, constant = given[index], self.constants[index]
+            if source is None and (constant is None or count is None):
+                raise DataError(f"This needs the {submodel} design too. Pass the new rows as a tuple, (X, Z).")
+            values = np.full((count or 0, 1), constant) if source is None else as_matrix(source, submodel, count, names)[1]
+            if self.with_offsets[index] != (submodel in offsets):
+                was = "with" if self.with_offsets[index] else "without"
+                raise DataError(f"The {submodel} submodel was fitted {was} an offset, so `offsets` must match that.")
+            offset = as_vector(offsets[submodel], f"{submodel} offset", len(values)) if submodel in offsets else None
+            matrices.append(Matrix(names, values, offset))
+        complete = ~np.any([missing_rows(matrix) for matrix in matrices], axis=0)
+        matrices = [select_rows(matrix, complete) for matrix in matrices]
+        for matrix in matrices:
+            require_no_infinity(matrix, np.flatnonzero(complete))
+        return NewRows(matrices, complete)

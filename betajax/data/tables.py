@@ -1,0 +1,156 @@
+"""One view of any table: named columns that are either float64 numbers or categories."""
+
+import os
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from betajax.data.reading import read_table
+from betajax.errors import DataError
+from betajax.wording import quoted, rows_named, suggestion
+
+Column = np.ndarray | pd.Categorical
+
+_LOOKS_NUMERIC = re.compile(r"[\s$€£<>(+−-]*[.,]?\d[\d.,'’\s]*([eE][+-]?\d+)?[\s%$€£)]*")
+_NUMERIC_SHARE = 0.8
+
+
+class Table:
+    """Wraps pandas, polars, Arrow, a dict of columns or a path. Columns are converted when first used."""
+
+    def __init__(self, source: Any, text_columns: Collection[str] = ()) -> None:
+        if isinstance(source, str | os.PathLike):
+            source = read_table(source, text_columns=text_columns)
+        self._fetch: Callable[[Any], Any]
+        if isinstance(source, pd.DataFrame | Mapping):
+            labels, self._fetch = list(source), source.__getitem__
+        else:
+            labels, self._fetch = _foreign_columns(source)
+        self.names = [str(label) for label in labels]
+        self._labels = dict(zip(self.names, labels, strict=True))
+        self._columns: dict[str, Column] = {}
+        self.plain_text: set[str] = set()  # categorical only because they hold text
+        if not labels:
+            raise DataError("The table has no columns.")
+        self.rows = len(source) if not isinstance(source, Mapping) else max(map(np.size, source.values()))
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._labels
+
+    def __getitem__(self, name: str) -> Column:
+        if name not in self._columns:
+            self._columns[name] = self._convert(name)
+        return self._columns[name]
+
+    def _convert(self, name: str) -> Column:
+        if name not in self:
+            raise DataError(
+                f"There is no column '{name}'.{suggestion(name, self.names)} The columns are {quoted(self.names, 12)}."
+            )
+        values = self._fetch(self._labels[name])
+        if isinstance(values, pd.DataFrame):
+            raise DataError(f"Several columns are named '{name}'. Give each its own name.")
+        if np.ndim(values) == 0:
+            values = [values] * self.rows
+        if np.shape(values) != (self.rows,):
+            raise DataError(f"Column '{name}' has shape {np.shape(values)}, but the table has {self.rows:,} rows.")
+        if not isinstance(values, pd.Series):
+            values = pd.Series(values, copy=False)
+        if isinstance(values.dtype, pd.CategoricalDtype):
+            return pd.Categorical(values)
+        if values.dtype.kind in "biuf" or pd.api.types.infer_dtype(values) in _NUMERIC_OBJECTS:
+            return values.to_numpy(float, na_value=np.nan) if values.dtype != float else values.to_numpy()
+        if values.dtype.kind != "O":
+            raise DataError(f"Column '{name}' holds {values.dtype} values. Convert it to numbers, such as days, or text.")
+        self.plain_text.add(name)
+        codes, distinct = pd.factorize(values)
+        levels, positions = np.unique(np.array([str(value) for value in distinct], object), return_inverse=True)
+        return pd.Categorical.from_codes(np.append(positions, -1)[codes], pd.Index(levels), validate=False)
+
+    def incomplete(self, names: Iterable[str]) -> np.ndarray:
+        """Which rows miss a value in any of these columns."""
+        missing = np.zeros(self.rows, bool)
+        for name in names:
+            missing |= pd.isna(self[name])
+        return missing
+
+
+_NUMERIC_OBJECTS = ("floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty")
+
+
+def _foreign_columns(source: Any) -> tuple[list[str], Callable[[str], Any]]:
+    import narwhals
+
+    try:
+        frame = narwhals.from_native(source, eager_only=True)
+    except TypeError as error:
+        raise DataError(
+            f"A table must be a pandas, polars or Arrow table, a dict of columns or a path, not {type(source).__name__}."
+        ) from error
+
+    def fetch(name: str) -> Any:
+        column = frame[name]
+        if column.dtype == narwhals.Enum:
+            return pd.Categorical(column.to_list(), categories=column.cat.get_categories().to_list())
+        return column.to_numpy() if column.dtype.is_numeric() else pd.Series(column.to_list())
+
+    return frame.columns, fetch
+
+
+class Selection:
+    """Some rows of a table. `positions` are their places in it, for messages."""
+
+    def __init__(self, table: Table, keep: np.ndarray) -> None:
+        self.table = table
+        self.positions = np.flatnonzero(keep)
+        self._keep = slice(None) if len(self.positions) == table.rows else self.positions
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, name: str) -> Column:
+        return self.table[name][self._keep]
+
+    def numbers(self, name: str) -> np.ndarray:
+        column = self[name]
+        if isinstance(column, pd.Categorical):
+            raise DataError(f"Column '{name}' must be numeric, but {self._first_text(column)}")
+        return column
+
+    def _first_text(self, column: pd.Categorical) -> str:
+        unreadable = np.append(pd.isna(pd.to_numeric(column.categories, errors="coerce")), False)
+        words = np.append([not _LOOKS_NUMERIC.fullmatch(str(level)) for level in column.categories], False)
+        for odd in (words[column.codes], unreadable[column.codes]):
+            if odd.any():
+                values = dict.fromkeys(column[odd])
+                advice = " For decimal commas, pass --decimal ','." if "," in str(column[odd][0]) else ""
+                return (
+                    f"holds {quoted(values, 3)} in {rows_named(self.positions[odd])}. "
+                    f"Write plain numbers, and leave missing ones empty.{advice}"
+                )
+        return "its numbers are stored as text or categories. Convert it to numbers."
+
+    def require_plausible_labels(self, name: str) -> None:
+        """Refuse to make a factor, unasked, of numbers that were mistyped or labels that differ only in case."""
+        column = self[name]
+        if name not in self.table.plain_text or not isinstance(column, pd.Categorical):
+            return
+        counts = np.bincount(column.codes, minlength=len(column.categories))
+        levels = [level for level, count in zip(column.categories, counts, strict=True) if count]
+        numeric = np.array([bool(_LOOKS_NUMERIC.fullmatch(level)) for level in levels])
+        if numeric.all():
+            mistyped = len(levels) > 10 and not all(level.isdigit() for level in levels)
+        else:
+            mistyped = counts[counts > 0][numeric].sum() >= _NUMERIC_SHARE * len(column)
+        remedy = f"If these are labels, write factor({name if name.isidentifier() else f'`{name}`'})."
+        if mistyped:
+            raise DataError(f"Column '{name}' looks numeric, but {self._first_text(column)} {remedy}")
+        spellings: dict[str, str] = {}
+        for level in levels:
+            # Labels of one or two letters, such as genotypes, often differ in case on purpose.
+            first = spellings.setdefault(level.strip().casefold() if len(level.strip()) > 2 else level.strip(), level)
+            if first != level:
+                raise DataError(f"Column '{name}' holds both '{first}' and '{level}'. Spell them alike. {remedy}")

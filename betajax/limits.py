@@ -1,0 +1,21 @@
+"""Sizes beyond which betajax refuses before it allocates. docs/limits.md states them."""
+
+from betajax.errors import DataError
+
+FORMULA_CHARACTERS = 100_000
+FORMULA_TERMS = 10_000
+FACTORS_IN_A_TERM = 8
+BASIS_SIZE = 200  # a spline's or polynomial's degree or degrees of freedom
+FACTOR_LEVELS = 2_000
+DESIGN_COLUMNS = 20_000
+DESIGN_CELLS = 1_000_000_000
+PARAMETERS = 4_000  # in a fit that needs the full Hessian
+STARTS = 10_000
+START_CELLS = 500_000_000  # starts × parameters²
+LARGEST_MAGNITUDE = 1e100
+MODEL_FILE_BYTES = 1_000_000_000
+
+
+def require_within(limit: float, size: float, what: str, remedy: str) -> None:
+    if size > limit:
+        raise DataError(f"{what}: {size:,.0f} is over the limit of {limit:,.0f}. {remedy}")

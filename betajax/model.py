@@ -1,0 +1,153 @@
+"""`Model`: the front that joins data, an estimator and a result."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from betajax import limits
+from betajax.core.families import make_family
+from betajax.core.likelihood import evaluate
+from betajax.data.dataset import Dataset, dataset_from_arrays, dataset_from_formula
+from betajax.errors import DataError
+from betajax.estimators.maximum_likelihood import automatic_starts, maximize
+from betajax.files import PathLike
+from betajax.results import storage
+from betajax.results.fit import Fit
+from betajax.results.from_search import fit_from_search
+from betajax.results.gradient_check import GradientCheck, compare_derivatives
+from betajax.results.labels import as_coefficients
+from betajax.wording import require_choice, require_whole
+
+
+class Model:
+    """A regression of a bounded response, with a submodel for its mean and another for its precision or scale.
+
+    formula: "y ~ mean terms | precision terms". Without the second part the precision is constant.
+    table: a pandas, polars or Arrow table, a dict of columns, or a file's path.
+    family: "beta", "logit-normal" or "gaussian".
+    link: for the mean. The default is "logit", or "identity" for the gaussian family.
+    precision_link: "log", "identity" or "sqrt", for the precision or scale.
+    bounds: the ends of the response's scale, if they are not 0 and 1.
+    weights: a column's name or one value per row. They multiply the rows' log-likelihoods.
+    approximation: "stirling" drops the remainder of Stirling's formula from the beta density.
+    """
+
+    dataset: Dataset
+
+    def __init__(
+        self,
+        formula: str,
+        table: Any,
+        *,
+        family: str = "beta",
+        link: str | None = None,
+        precision_link: str = "log",
+        bounds: tuple[float, float] | None = None,
+        weights: Any = None,
+        approximation: str | None = None,
+    ) -> None:
+        chosen = make_family(family, link, precision_link, approximation)
+        self.dataset = dataset_from_formula(formula, table, chosen, bounds, weights)
+
+    @classmethod
+    def from_arrays(
+        cls,
+        y: Any,
+        X: Any,
+        Z: Any = None,
+        *,
+        family: str = "beta",
+        link: str | None = None,
+        precision_link: str = "log",
+        bounds: tuple[float, float] | None = None,
+        weights: Any = None,
+        offsets: Mapping[str, Any] | None = None,
+        approximation: str | None = None,
+    ) -> "Model":
+        """Columns are used as given, with no intercept added. Z=None is a constant precision."""
+        chosen = make_family(family, link, precision_link, approximation)
+        model = cls.__new__(cls)
+        model.dataset = dataset_from_arrays(y, (X, Z), chosen, bounds, weights, {} if offsets is None else offsets)
+        return model
+
+    @property
+    def terms(self) -> dict[str, tuple[str, ...]]:
+        """The coefficients' names, by submodel."""
+        return dict(self.dataset.schema.terms)
+
+    def __repr__(self) -> str:
+        schema = self.dataset.schema
+        return f"<betajax.Model {schema.family.name}: {schema.formula or 'arrays'}, {schema.counts.used} rows>"
+
+    def fit(
+        self, *, starts: Any = "auto", optimizer: str = "auto", cov: str = "observed", rank: str = "mass", seed: int = 0
+    ) -> Fit:
+        """Maximum likelihood from several starts. Raises `FitError` unless a strict maximum is verified.
+
+        starts: "auto", how many to use, or your own: one set of coefficients shaped like `fit.coef`, or a list.
+        optimizer: "auto", "newton" or "lbfgs".
+        cov: standard errors from the "observed" or the "expected" information.
+        rank: of several maxima, take the one with the most "mass" or the highest "loglik".
+        """
+        require_choice("optimizer", optimizer, ("auto", "newton", "lbfgs"))
+        require_choice("cov", cov, ("observed", "expected"))
+        require_choice("rank", rank, ("mass", "loglik"))
+        require_whole("seed", seed, least=0)
+        dataset = self.dataset
+        dataset.require_identified()
+        outcome = maximize(dataset.schema.family, dataset.packed, self._starts(starts), optimizer, seed)
+        return fit_from_search(dataset, outcome, rank, cov)
+
+    def _starts(self, starts: Any) -> int | np.ndarray | None:
+        if isinstance(starts, str) and starts == "auto":
+            return None
+        if isinstance(starts, Mapping | pd.Series | np.ndarray | list | tuple):
+            single = isinstance(starts, Mapping | pd.Series) or not len(starts) or np.isscalar(starts[0])
+            starts = np.array([self._whitened(start) for start in ([starts] if single else starts)])
+        else:
+            require_whole("number of starts", starts, least=1)
+        count = len(starts) if isinstance(starts, np.ndarray) else int(starts)
+        most = min(limits.STARTS, limits.START_CELLS // len(self.dataset.basis) ** 2)
+        limits.require_within(most, count, "The number of starts", "Use fewer.")
+        return starts if isinstance(starts, np.ndarray) else count
+
+    def _whitened(self, coef: Any) -> np.ndarray:
+        return np.linalg.solve(self.dataset.basis, as_coefficients(self.dataset.schema, coef))
+
+    def _evaluate(self, coef: Any, observed: bool) -> list[np.ndarray]:
+        found = evaluate(self.dataset.schema.family, self.dataset.packed.rows, self._whitened(coef), np.bool_(observed))
+        if not np.isfinite(found.value):
+            raise DataError("These coefficients put some rows outside the range of the links.")
+        return [np.asarray(part) for part in found]
+
+    def loglik(self, coef: Any) -> float:
+        """The log-likelihood, in the user's units, at coefficients shaped like `fit.coef` or `fit.params`."""
+        return float(self._evaluate(coef, observed=True)[0]) + self.dataset.log_jacobian
+
+    def gradient(self, coef: Any) -> np.ndarray:
+        return np.linalg.solve(self.dataset.basis.T, self._evaluate(coef, observed=True)[1])
+
+    def information(self, coef: Any, kind: str = "observed") -> np.ndarray:
+        """Minus the Hessian ("observed"), or its expectation ("expected")."""
+        require_choice("information", kind, ("observed", "expected"))
+        inverse = np.linalg.inv(self.dataset.basis)
+        return inverse.T @ self._evaluate(coef, kind == "observed")[2] @ inverse
+
+
+def check_gradients(model: Model, coef: Any = None) -> GradientCheck:
+    """Compare the closed-form derivatives with autodiff of the textbook density, at `coef` or a starting point."""
+    dataset = model.dataset
+    if coef is not None:
+        return compare_derivatives(dataset, model._whitened(coef))
+    starts = automatic_starts(dataset.schema.family, dataset.packed, 1, seed=0)
+    try:
+        return compare_derivatives(dataset, np.asarray(starts.points)[0])
+    except DataError:  # least squares can leave a link's range; the anchor does not
+        return compare_derivatives(dataset, np.asarray(starts.anchor))
+
+
+def load(path: PathLike) -> Fit:
+    """Open a model written by `save`. No code in the file is run."""
+    return storage.load(path, {"fit": Fit.from_stored})

@@ -1,0 +1,1 @@
+"""What estimators return to users: NumPy and pandas objects, summaries, predictions and files."""

@@ -1,0 +1,97 @@
+"""Why a search found no maximum: solver statuses become a message with a cause and a remedy."""
+
+import numpy as np
+
+from betajax.core.likelihood import split
+from betajax.data.dataset import Dataset
+from betajax.errors import FitError
+from betajax.solvers.base import Outcome, Status
+from betajax.wording import counted, listed, quoted, rows_named
+
+_RUNAWAY = 14.0  # log-precision above the typical row's
+_EXACT_FIT = 1e-8  # a standard deviation, as a share of the response's
+
+FAILURES = {
+    Status.NOT_A_MAXIMUM: "the search ended on a saddle or a flat ridge; try more starts, or remove a term",
+    Status.STALLED: "the search could not improve the likelihood, yet is not at a maximum; simplify the model",
+    Status.OUT_OF_STEPS: "the search did not settle; simplify the model",
+    Status.BAD_START: "the likelihood is not finite at any start; use the default links, or give your own starts",
+}
+
+
+def _rows_fitted_exactly(dataset: Dataset, point: np.ndarray) -> np.ndarray:
+    family, predictors = dataset.schema.family, dataset.predictors(point)
+    response = dataset.packed.layout.unpack(dataset.packed.rows.blocks.response)
+    with np.errstate(all="ignore"):
+        log_precision = np.log(family.precision(predictors))
+        narrow = np.sqrt(family.variance(predictors)) < _EXACT_FIT * response.std()
+        far_above = log_precision > np.median(log_precision) + _RUNAWAY
+        close = np.abs(family.median(predictors) - response) < 1e3 * _EXACT_FIT * response.std()
+    return narrow | (far_above & close)
+
+
+def _culprits(dataset: Dataset, exact: np.ndarray) -> list[str]:
+    """The spread submodel's levels, combinations of levels or columns that single out those rows."""
+    factors = dataset.groups[1]
+    named = [
+        f"level '{levels[code]}' of '{factor}'"
+        for factor, (levels, codes) in factors.items()
+        for code in np.setdiff1d(codes[exact], codes[~exact])
+    ]
+    if not named and len(factors) > 1:
+        cells = list(zip(*(np.array(levels, object)[codes] for levels, codes in factors.values()), strict=True))
+        others = {cell for cell, is_exact in zip(cells, exact, strict=True) if not is_exact}
+        named = [f"levels {quoted(cell)} of {quoted(factors)}" for cell in dict.fromkeys(cells) if cell not in others]
+    if named:
+        return named
+    values = dataset.packed.matrix(1) @ np.linalg.inv(dataset.whitenings[1].basis)
+    names = list(dataset.schema.terms.values())[1]
+    varying = np.ptp(values, axis=0) > 1e-9 * np.abs(values).max(axis=0)
+    isolating = varying & (np.ptp(values[~exact], axis=0) <= 1e-9 * np.ptp(values, axis=0))
+    return [f"column '{names[index]}'" for index in np.flatnonzero(isolating if isolating.any() else varying)]
+
+
+def unbounded_cause(dataset: Dataset, point: np.ndarray) -> str | None:
+    """What lets the precision run away at `point`, if it does."""
+    exact = _rows_fitted_exactly(dataset, point)
+    if not exact.any():
+        return None
+    schema = dataset.schema
+    spread = schema.family.submodels[1]
+    if exact.all():
+        return (
+            f"the mean submodel fits the response '{schema.response}' exactly, so the precision grows without limit. "
+            "Remove the term that determines the response, or add rows."
+        )
+    return (
+        f"the mean submodel fits {rows_named(dataset.positions[exact])} exactly, and through "
+        f"{listed(_culprits(dataset, exact)) or 'its offset'} the {spread} submodel can raise the precision there "
+        f"without limit. Merge or drop that level, or take the term out of the {spread} submodel."
+    )
+
+
+def failed_starts(outcome: Outcome) -> np.ndarray:
+    """The starts that reached no maximum, highest first."""
+    failed = np.flatnonzero(np.isin(outcome.status, list(FAILURES)))
+    return failed[np.argsort(-outcome.value[failed])]
+
+
+def explain_failure(dataset: Dataset, outcome: Outcome) -> FitError:
+    failed = failed_starts(outcome)
+    for start in failed[np.isfinite(outcome.value[failed])]:
+        if cause := unbounded_cause(dataset, np.asarray(outcome.point[start])):
+            return FitError(f"The likelihood is unbounded, with no finite maximum: {cause}")
+    best = failed[0]
+    status = Status(int(outcome.status[best]))
+    message = f"No maximum was found from {counted(len(failed), 'start')}: {FAILURES[status]}."
+    if status != Status.BAD_START:
+        message += f" The least determined coefficient is {_flattest(dataset, np.asarray(outcome.factor[best]))}."
+    return FitError(message)
+
+
+def _flattest(dataset: Dataset, factor: np.ndarray) -> str:
+    direction = np.linalg.svd(factor)[0][:, -1]
+    column_sizes = np.linalg.norm(np.linalg.inv(dataset.basis), axis=0)
+    parts = split(np.abs(dataset.basis @ direction) * column_sizes, dataset.schema.sizes)
+    submodel, part = max(zip(dataset.schema.terms, parts, strict=True), key=lambda pair: pair[1].max())
+    return f"'{dataset.schema.terms[submodel][part.argmax()]}' in the {submodel} submodel"

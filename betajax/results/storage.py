@@ -1,0 +1,123 @@
+"""Saved models: versioned JSON that holds numbers and text, never code. docs/saving.md gives the format."""
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+
+from betajax import limits
+from betajax.core.families import make_family
+from betajax.data.encoding import Encoder
+from betajax.data.formula import Part
+from betajax.data.response import Bounds
+from betajax.data.schema import RowCounts, Schema
+from betajax.errors import DataError
+from betajax.files import PathLike, reading, write_text
+
+FORMAT, VERSION = "betajax", 1
+
+Stored = TypeVar("Stored")
+
+
+def array(values: Any, *shape: int) -> np.ndarray:
+    result = np.array(values, float)
+    if result.shape != shape or not np.isfinite(result).all():
+        raise ValueError(f"expected finite numbers of shape {shape}")
+    return result
+
+
+def _pack_state(value: Any) -> Any:
+    """JSON has neither arrays nor integer keys, and the transforms' states have both."""
+    if isinstance(value, np.ndarray):
+        return {"$array": value.tolist()}
+    if isinstance(value, dict):
+        if all(isinstance(key, str) for key in value):
+            return {key: _pack_state(item) for key, item in value.items()}
+        return {"$items": [[key, _pack_state(item)] for key, item in value.items()]}
+    return value
+
+
+def _unpack_state(value: Any) -> Any:
+    match value:
+        case {"$array": numbers}:
+            return np.array(numbers, float)
+        case {"$items": items}:
+            return {int(key): _unpack_state(item) for key, item in items}
+        case dict():
+            return {key: _unpack_state(item) for key, item in value.items()}
+    return value
+
+
+def _schema_to_json(schema: Schema) -> dict[str, Any]:
+    return {
+        "family": {"name": schema.family.name, **vars(schema.family)},
+        "bounds": schema.bounds,
+        "response": schema.response,
+        "terms": schema.terms,
+        "rows": schema.counts._asdict(),
+        "formula": schema.formula,
+        "weights": schema.weights,
+        "encoders": [
+            {**encoder.part._asdict(), "levels": encoder.levels, "state": _pack_state(encoder.state)}
+            for encoder in schema.encoders
+        ],
+        "constants": schema.constants,
+        "with_offsets": schema.with_offsets,
+    }
+
+
+def _encoder_from_json(stored: Mapping[str, Any]) -> Encoder:
+    part = Part(tuple(tuple(term) for term in stored["terms"]), tuple(stored["offsets"]))
+    part.check()
+    levels = {factor: list(values) for factor, values in stored["levels"].items()}
+    if not all(values and all(isinstance(level, str | int | float) for level in values) for values in levels.values()):
+        raise ValueError("a factor's levels are not labels")
+    return Encoder(part, levels, dict(_unpack_state(stored["state"])), trained=True)
+
+
+def _schema_from_json(stored: Mapping[str, Any]) -> Schema:
+    family = make_family(**stored["family"])
+    schema = Schema(
+        family,
+        Bounds.parse(list(stored["bounds"])),
+        str(stored["response"]),
+        {submodel: tuple(map(str, stored["terms"][submodel])) for submodel in family.submodels},
+        RowCounts(**{key: int(value) for key, value in stored["rows"].items()}),
+        stored["formula"] and str(stored["formula"]),
+        stored["weights"] and str(stored["weights"]),
+        tuple(map(_encoder_from_json, stored["encoders"])),
+        tuple(value and float(value) for value in stored["constants"]),
+        tuple(map(bool, stored["with_offsets"])),
+    )
+    if (len(schema.encoders) or min(len(schema.constants), len(schema.with_offsets))) != len(family.submodels):
+        raise ValueError("a submodel's description is missing")
+    return schema
+
+
+def save(path: PathLike, kind: str, schema: Schema, content: Mapping[str, Any]) -> None:
+    document = {"format": FORMAT, "version": VERSION, "kind": kind, "model": _schema_to_json(schema), kind: content}
+    write_text(path, json.dumps(document, default=lambda value: value.tolist(), allow_nan=False) + "\n")
+
+
+def load(path: PathLike, readers: Mapping[str, Callable[[Schema, Any], Stored]]) -> Stored:
+    with reading(path) as file:
+        limits.require_within(limits.MODEL_FILE_BYTES, file.stat().st_size, f"The size of {path}", "It is not a model.")
+        content = file.read_bytes()
+    try:
+        document = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"{path} is not a saved betajax model, or is damaged: it is not valid JSON ({error}).") from error
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise DataError(f"{path} is not a saved betajax model. Save one with fit.save() or `betajax fit --output`.")
+    version = document.get("version")
+    if isinstance(version, int) and version > VERSION:
+        raise DataError(f"{path} has format version {version}, from a newer betajax. Upgrade betajax to open it.")
+    try:
+        if version != VERSION:
+            raise ValueError(f"its version is {version!r}")
+        return readers[document["kind"]](_schema_from_json(document["model"]), document[document["kind"]])
+    except KeyError as error:
+        raise DataError(f"{path} is damaged: it lacks {error}.") from error
+    except (TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
+        raise DataError(f"{path} is damaged: {error}") from error

@@ -1,0 +1,102 @@
+"""Summaries that read well in a terminal and in a notebook."""
+
+import html
+import textwrap
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from betajax.data.schema import Schema
+from betajax.wording import counted
+
+_WIDTH = 100
+
+
+class Section(NamedTuple):
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+class Summary(str):
+    """Plain text that a notebook shows as tables."""
+
+    _html: str
+
+    @classmethod
+    def of(cls, title: str, facts: Mapping[str, str], sections: Sequence[Section], notes: Sequence[str]) -> "Summary":
+        label_width = max(map(len, facts), default=0) + 2
+        lines = [title, *(f"{label:<{label_width}}{printable(value)}" for label, value in facts.items())]
+        for section in sections:
+            lines += ["", section.title, *aligned([section.header, *section.rows])]
+        if notes:
+            lines += ["", *(textwrap.fill(printable(note), _WIDTH) for note in notes)]
+        summary = cls("\n".join(lines))
+        summary._html = "\n".join(
+            [
+                f"<div><h4>{html.escape(title)}</h4>",
+                _html_table("", [], list(facts.items()), "left"),
+                *(_html_table(*section, "right") for section in sections),
+                *(f"<p>{html.escape(note)}</p>" for note in notes),
+                "</div>",
+            ]
+        )
+        return summary
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        return self._html
+
+
+def printable(text: str) -> str:
+    """Keep control characters in users' names from acting on the terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Lines of a table with its first column to the left and the others to the right."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in cells]
+
+
+def _html_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]], align: str) -> str:
+    def line(cells: Sequence[str], tag: str) -> str:
+        sides = ["left", *[align] * len(cells)]
+        inner = (f'<{tag} style="text-align:{side}">{html.escape(cell)}</{tag}>' for cell, side in zip(cells, sides, strict=False))
+        return f"<tr>{''.join(inner)}</tr>" if cells else ""
+
+    caption = f'<caption style="text-align:left;caption-side:top"><b>{html.escape(title)}</b></caption>' if title else ""
+    return f"<table>{caption}{line(header, 'th')}{''.join(line(row, 'td') for row in rows)}</table>"
+
+
+def number(value: float) -> str:
+    return f"{value:.4f}" if value == 0 or 0.01 <= abs(value) < 1e5 else f"{value:.3e}"
+
+
+def p_value(value: float) -> str:
+    return f"{value:.4f}" if value >= 1e-4 else f"{value:.1e}" if value >= 1e-16 else "<1e-16"
+
+
+def model_facts(schema: Schema) -> dict[str, str]:
+    """The opening lines that every kind of result shares."""
+    counts, family = schema.counts, schema.family
+    rows = f"{counts.used:,} used"
+    if counts.missing:
+        rows += f"; {counted(counts.missing, 'row')} with missing values dropped"
+    if counts.zero_weight:
+        rows += f"; {counted(counts.zero_weight, 'row')} of weight zero left out"
+    facts = {
+        "Formula": schema.formula and " ".join(schema.formula.split()),
+        "Response": schema.response + (f", with bounds {schema.bounds}" if schema.bounds != (0, 1) else ""),
+        "Weights": schema.weights,
+        "Rows": rows,
+        "Approximation": family.approximation and "plain Stirling; inexact unless both shapes are large",
+    }
+    return {label: value for label, value in facts.items() if value}
+
+
+def submodel_title(schema: Schema, submodel: str) -> str:
+    links = dict(zip(schema.terms, (schema.family.link, schema.family.precision_link), strict=False))
+    return submodel.capitalize() + (f" ({links[submodel]} link)" if submodel in links else "")

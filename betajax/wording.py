@@ -1,0 +1,42 @@
+"""Small helpers that keep messages short and grammatical."""
+
+import difflib
+from collections.abc import Collection, Iterable
+from numbers import Integral
+
+from betajax.errors import DataError
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(items: Collection[object], most: int = 6) -> str:
+    """The first few items, and how many more there are."""
+    shown = ", ".join(str(item) for item, _ in zip(items, range(most), strict=False))
+    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+
+
+def quoted(items: Iterable[object], most: int = 6) -> str:
+    return listed([f"'{item}'" for item in items], most)
+
+
+def rows_named(positions: Collection[int]) -> str:
+    """Rows as users count them: from 1, below the header."""
+    return f"row{'' if len(positions) == 1 else 's'} {listed([position + 1 for position in positions])}"
+
+
+def suggestion(name: object, known: Iterable[object]) -> str:
+    by_folded = {str(item).casefold(): item for item in known}
+    close = difflib.get_close_matches(str(name).casefold(), by_folded, n=1)
+    return f" Did you mean '{by_folded[close[0]]}'?" if close else ""
+
+
+def require_choice(what: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise DataError(f"Unknown {what} {value!r}. Choose from {quoted(choices, 30)}.{suggestion(value, choices)}")
+
+
+def require_whole(what: str, value: object, least: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise DataError(f"The {what} must be a whole number, {least} or more, not {value!r}.")
