@@ -11,7 +11,8 @@ from betajax.core.families import make_family
 from betajax.core.likelihood import evaluate
 from betajax.data.dataset import Dataset, dataset_from_arrays, dataset_from_formula
 from betajax.errors import DataError
-from betajax.estimators.maximum_likelihood import automatic_starts, maximize
+from betajax.estimators.maximum_likelihood import maximize, plan_for
+from betajax.estimators.starts import make_starts
 from betajax.files import PathLike
 from betajax.results import storage
 from betajax.results.fit import Fit
@@ -117,7 +118,7 @@ class Model:
         return np.linalg.solve(self.dataset.basis, as_coefficients(self.dataset.schema, coef))
 
     def _evaluate(self, coef: Any, observed: bool) -> list[np.ndarray]:
-        found = evaluate(self.dataset.schema.family, self.dataset.packed.rows, self._whitened(coef), np.bool_(observed))
+        found = evaluate(self.dataset.schema.family, self.dataset.packed.rows, self._whitened(coef), np.float64(observed))
         if not np.isfinite(found.value):
             raise DataError("These coefficients put some rows outside the range of the links.")
         return [np.asarray(part) for part in found]
@@ -141,7 +142,8 @@ def check_gradients(model: Model, coef: Any = None) -> GradientCheck:
     dataset = model.dataset
     if coef is not None:
         return compare_derivatives(dataset, model._whitened(coef))
-    starts = automatic_starts(dataset.schema.family, dataset.packed, 1, seed=0)
+    family, packed = dataset.schema.family, dataset.packed
+    starts = make_starts(family, packed.rows, plan_for(family, packed, 1, seed=0))
     try:
         return compare_derivatives(dataset, np.asarray(starts.points)[0])
     except DataError:  # least squares can leave a link's range; the anchor does not

@@ -14,7 +14,7 @@ needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="../shared is abse
 
 
 def data(name):
-    return pd.read_csv(SHARED / "data" / name, float_precision="round_trip")
+    return pd.read_csv(SHARED / "data" / name)
 
 
 def reference(name):
@@ -35,7 +35,7 @@ def hard_cases(prefix=""):
 
 
 def hard_table(name):
-    return pd.read_csv(SHARED / "hard-cases" / f"{name}.csv", float_precision="round_trip")
+    return pd.read_csv(SHARED / "hard-cases" / f"{name}.csv")
 
 
 def r_name(name):

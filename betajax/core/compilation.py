@@ -14,8 +14,14 @@ from jax import Array, lax
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-# XLA rejects options that it does not know, so this one is passed only to releases that are known to have it.
-_OPTIONS = {"xla_cpu_prefer_vector_width": 512} if jax.__version_info__ < (0, 13) else {}
+# Blocks of rows are too small for XLA's threads to pay; `threads` spreads whole calls instead. XLA rejects options
+# that it does not know, so they are passed only to releases that are known to have them.
+_CPU_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_cpu_multi_thread_eigen": False,
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+}
+_OPTIONS = _CPU_OPTIONS if jax.__version_info__ < (0, 13) else {}
 
 
 class Program(Generic[Arguments, Result]):

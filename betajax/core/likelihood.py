@@ -49,7 +49,7 @@ class Likelihood(NamedTuple):
         return self.rows.total(of_block)
 
     def evaluate(self, coef: Array, observed: Any) -> Evaluation:
-        """The log-likelihood, its gradient, and the observed information or else the expected one.
+        """The log-likelihood, its gradient, and the information: observed (1), expected (0) or a blend.
 
         `observed` may be traced, so that one copy of the kernel serves both Newton and Fisher steps.
         """
@@ -59,7 +59,7 @@ class Likelihood(NamedTuple):
         def of_block(block: Block) -> tuple[Array, list[Array]]:
             terms = self.row_terms(block, coef)
             curvatures = {
-                pair: expected + jnp.where(observed, terms.excess[pair], 0.0)
+                pair: expected + observed * terms.excess[pair]
                 for pair, expected in terms.information.items()
             }
             value, *rest = in_one_pass(tuple(map(block.weigh, (terms.loglik, *terms.score, *curvatures.values()))))

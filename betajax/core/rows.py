@@ -1,5 +1,6 @@
 """Rows stored in cache-sized blocks, padded to a few shapes so that one compiled program serves many data sets."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -9,11 +10,14 @@ import numpy as np
 from jax import Array, lax
 
 from betajax.core.design import Dense, Design
+from betajax.core.threads import map_on_cores
 
 Total = TypeVar("Total")
 
 _SMALL_WIDTH, _SMALL_CAPACITY = 256, 8
-_LARGE_WIDTH, _LARGE_CAPACITY = 1024, 16
+_LARGE_WIDTH, _LARGE_CAPACITY = 512, 32  # also the shape of a shard, which one thread takes at a time
+SMALL_ROWS = _SMALL_WIDTH * _SMALL_CAPACITY
+_NARROW = 64
 _ALIGNMENT = 64  # JAX reads an array with this alignment in place
 
 
@@ -56,6 +60,24 @@ class Rows(NamedTuple):
         )
 
 
+def _shards(blocks: int) -> list[slice]:
+    return [slice(first, first + _LARGE_CAPACITY) for first in range(0, blocks, _LARGE_CAPACITY)]
+
+
+def gram_matrix(matrix: np.ndarray) -> np.ndarray:
+    """XᵀX. Narrow matrices go block by block: one large product would leave the BLAS threads spinning."""
+    count, terms = matrix.shape
+    full = count // _LARGE_WIDTH if terms <= _NARROW else 0
+    blocks, rest = matrix[: full * _LARGE_WIDTH].reshape(full, _LARGE_WIDTH, terms), matrix[full * _LARGE_WIDTH :]
+
+    def of_blocks(some: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return (some.transpose(0, 2, 1) @ some).sum(axis=0)
+
+    with np.errstate(all="ignore"):
+        return sum(map_on_cores(of_blocks, [blocks[shard] for shard in _shards(full)]), rest.T @ rest)
+
+
 class Layout(NamedTuple):
     """Where `count_rows` rows go in `capacity` blocks of `width` rows. Works on NumPy arrays."""
 
@@ -65,7 +87,7 @@ class Layout(NamedTuple):
 
     @classmethod
     def for_rows(cls, count: int) -> "Layout":
-        if count <= _SMALL_WIDTH * _SMALL_CAPACITY:
+        if count <= SMALL_ROWS:
             return cls(count, _SMALL_WIDTH, _SMALL_CAPACITY)
         blocks = -(-count // _LARGE_WIDTH)
         return cls(count, _LARGE_WIDTH, max(_LARGE_CAPACITY, 1 << (blocks - 1).bit_length()))
@@ -73,6 +95,10 @@ class Layout(NamedTuple):
     @property
     def used(self) -> np.int32:
         return np.int32(-(-self.count_rows // self.width))
+
+    @property
+    def is_sharded(self) -> bool:
+        return self.capacity > _LARGE_CAPACITY
 
     def _zeros(self, *middle: int) -> np.ndarray:
         # Blocks that are never written take no memory.
@@ -90,9 +116,8 @@ class Layout(NamedTuple):
         """The columns of `matrix @ basis` in blocks, with no other copy."""
         packed = self._zeros(basis.shape[1])
         full, rest = divmod(self.count_rows, self.width)
-        if full:
-            blocks = matrix[: full * self.width].reshape(full, self.width, -1)
-            np.matmul(basis.T, blocks.transpose(0, 2, 1), out=packed[:full])
+        blocks = matrix[: full * self.width].reshape(full, self.width, matrix.shape[1]).transpose(0, 2, 1)
+        map_on_cores(lambda shard: np.matmul(basis.T, blocks[shard], out=packed[:full][shard]), _shards(full))
         if rest:
             np.matmul(basis.T, matrix[-rest:].T, out=packed[full, :, :rest])
         return packed
@@ -115,6 +140,14 @@ class PackedRows(NamedTuple):
     @classmethod
     def of(cls, layout: Layout, blocks: Block) -> "PackedRows":
         return cls(Rows(blocks, layout.used), layout)
+
+    def shards(self) -> list[Rows]:
+        """Views of equal shape that together hold every row."""
+        blocks, used = self.rows
+        return [
+            Rows(jax.tree.map(operator.itemgetter(shard), blocks), np.int32(min(shard.stop, used) - shard.start))
+            for shard in _shards(used)
+        ]
 
     def subset(self, positions: np.ndarray) -> "PackedRows":
         layout = Layout.for_rows(len(positions))

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from betajax import limits
+from betajax.core.rows import gram_matrix
 from betajax.data.encoding import Matrix
 from betajax.data.tables import Selection, Table
 from betajax.errors import DataError
@@ -81,11 +82,15 @@ def require_same_index(inputs: list[Any]) -> None:
             )
 
 
+def with_gram(matrix: Matrix) -> Matrix:
+    count, width = matrix.values.shape
+    return matrix._replace(gram=gram_matrix(matrix.values)) if width <= count else matrix
+
+
 def all_finite(matrix: Matrix) -> bool:
-    """A quick test, which may also say no to huge values."""
-    flat = matrix.values.ravel(order="K")
-    with np.errstate(all="ignore"):
-        return bool(np.isfinite(flat @ flat + (0.0 if matrix.offset is None else matrix.offset.sum())))
+    """From the Gram matrix where there is one, which saves a pass but also says no to huge values."""
+    values = matrix.values if matrix.gram is None else matrix.gram
+    return bool(np.isfinite(values).all() and (matrix.offset is None or np.isfinite(matrix.offset).all()))
 
 
 def missing_rows(matrix: Matrix) -> np.ndarray:

@@ -114,7 +114,7 @@ def _assemble(
         if not matrix.names:
             raise DataError(f"The {submodel} submodel has no terms. Keep at least its intercept.")
         constant = _constant_value(matrix)
-        whitening = Whitening(np.array([[1 / constant]])) if constant else whiten(matrix.values, matrix.names, submodel)
+        whitening = Whitening(np.array([[1 / constant]])) if constant else whiten(matrix, submodel)
         whitenings.append(whitening)
         designs.append(Constant() if constant else Dense(layout.pack_matrix(matrix.values, whitening.basis)))
     blocks = Block(
@@ -185,7 +185,7 @@ def dataset_from_arrays(
         design = designs[index] if index < len(designs) else None
         named = (("Intercept",), np.ones((count, 1))) if design is None else arrays.as_matrix(design, submodel, count)
         offset = arrays.as_vector(offsets[submodel], f"{submodel} offset", count) if submodel in offsets else None
-        matrices.append(Matrix(*named, offset))
+        matrices.append(arrays.with_gram(Matrix(*named, offset)))
 
     missing = np.isnan(response)
     suspect = [index for index, matrix in enumerate(matrices) if not arrays.all_finite(matrix)]

@@ -34,6 +34,7 @@ class Matrix(NamedTuple):
     values: np.ndarray  # (rows, terms)
     offset: np.ndarray | None
     groups: Mapping[str, Groups] = {}
+    gram: np.ndarray | None = None  # XᵀX, if it is already known
 
 
 class _Numbers(NamedTuple):

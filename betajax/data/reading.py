@@ -46,7 +46,6 @@ class Dialect(NamedTuple):
             "na_values": MISSING,
             "keep_default_na": False,
             "skipinitialspace": True,
-            "float_precision": "round_trip",
             "low_memory": False,
         }
 

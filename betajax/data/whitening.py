@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from betajax import limits
+from betajax.data.arrays import with_gram
+from betajax.data.encoding import Matrix
 from betajax.errors import DataError
 from betajax.wording import quoted
 
@@ -20,11 +22,11 @@ class Whitening(NamedTuple):
     defect: str | None = None  # why the design lacks full rank; its columns are then only scaled
 
 
-def whiten(values: np.ndarray, names: Sequence[str], submodel: str) -> Whitening:
+def whiten(matrix: Matrix, submodel: str) -> Whitening:
+    names, values = matrix.names, matrix.values
     count, width = values.shape
-    with np.errstate(over="ignore"):
-        gram = values.T @ values if width <= count else None
-        squares = (np.einsum("ij,ij->j", values, values) if gram is None else gram.diagonal()) / count
+    gram = with_gram(matrix).gram if matrix.gram is None else matrix.gram
+    squares = (np.einsum("ij,ij->j", values, values) if gram is None else gram.diagonal()) / count
     scale = np.sqrt(squares)
     if not (scale.min() > 1 / limits.LARGEST_MAGNITUDE and scale.max() < limits.LARGEST_MAGNITUDE):
         for index in np.flatnonzero(np.abs(np.log(scale + 1e-300)) >= np.log(limits.LARGEST_MAGNITUDE)):

@@ -1,75 +1,116 @@
 """Multi-start maximum likelihood. With many rows, the starts are searched on a sample and finished on all rows."""
 
-from typing import Any
+import functools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from betajax.core.compilation import Program
 from betajax.core.families import Family
-from betajax.core.likelihood import Evaluation, Likelihood
-from betajax.core.rows import PackedRows, Rows
-from betajax.estimators.starts import make_starts, plan_starts
-from betajax.solvers.base import Objective, Outcome, Status
-from betajax.solvers.multistart import SEARCHES, Starts
+from betajax.core.likelihood import Evaluation, Likelihood, evaluate
+from betajax.core.rows import SMALL_ROWS, PackedRows, Rows
+from betajax.core.threads import map_on_cores
+from betajax.estimators.starts import Plan, make_starts, plan_starts, starts_from
+from betajax.solvers.base import Objective, Outcome, Policy, Status
+from betajax.solvers.multistart import SEARCHES, Starts, search_from_host
 
-_SAMPLE_ROWS = 1024
+_SAMPLE_ROWS = 512
 _SAMPLE_ROWS_PER_PARAMETER = 30
 _LEAST_SHARE_IN_SAMPLE = 0.2  # of the design's spread in any direction; less means a rare level or an outlier is missed
-_HIGH_LEVERAGE = 0.3
+_SAMPLE_GROWTH = 4
+_DECISIVE_SAMPLE = 30_000
+_EVALUATIONS_IF_UNCONTESTED = 8
+HIGH_LEVERAGE = 0.3
+# The last Newton step squares the error, so the tolerance only sets how stale the Hessian is: about its square root.
+_FINISHING = Policy(near=True, tolerance=1e-11)
 
 
 def objective_of(likelihood: Likelihood) -> Objective:
     """The log-likelihood per unit of weight."""
     share = 1 / likelihood.total_weight()
 
-    def evaluate(coef: jax.Array, observed: Any) -> Evaluation:
+    def scaled(coef: jax.Array, observed: Any) -> Evaluation:
         return Evaluation(*(share * part for part in likelihood.evaluate(coef, observed)))
 
     def value_and_gradient(coef: jax.Array) -> tuple[jax.Array, jax.Array]:
         value, gradient = likelihood.value_and_gradient(coef)
         return share * value, share * gradient
 
-    return Objective(evaluate, value_and_gradient)
+    return Objective(scaled, value_and_gradient)
 
 
-@Program
-def search(method: tuple[Family, str], rows: Rows, starts: Starts) -> Outcome:
-    family, optimizer = method
-    return SEARCHES[optimizer](objective_of(Likelihood.of(family, rows)), starts)
+class Method(NamedTuple):
+    family: Family
+    optimizer: str
+    policy: Policy
 
 
-def _search_on_host(family: Family, optimizer: str, data: PackedRows, starts: Starts) -> Outcome:
-    return Outcome(*map(np.asarray, search((family, optimizer), data.rows, starts)))  # type: ignore[arg-type]
+def search_rows(method: Method, rows: Rows, starts: Starts | Plan) -> tuple[Outcome, Any]:
+    """Where each start ended, and the anchor."""
+    likelihood = Likelihood.of(method.family, rows)
+    if isinstance(starts, Plan):
+        starts = starts_from(likelihood, starts)
+    return SEARCHES[method.optimizer](objective_of(likelihood), starts, method.policy), starts.anchor
 
 
-def automatic_starts(family: Family, data: PackedRows, count: int | None, seed: int) -> Starts:
-    location, spread = data.columns(0), data.columns(1)
+search = Program(search_rows)
+
+
+def _search(method: Method, data: PackedRows, starts: Starts | Plan) -> tuple[Outcome, Any]:
+    family = method.family
+    if method.optimizer != "newton" or not data.layout.is_sharded:
+        outcome, anchor = search(method, data.rows, starts)
+        return Outcome(*map(np.asarray, outcome)), anchor  # type: ignore[arg-type]
+
+    shards, weight = data.shards(), np.sum(data.rows.blocks.weights[: data.rows.used])
+
+    def per_unit_weight(coef: np.ndarray, observed: Any) -> Evaluation:
+        parts = map_on_cores(lambda rows: [*map(np.asarray, evaluate(family, rows, coef, observed))], shards)
+        return Evaluation(*(sum(part) / weight for part in zip(*parts, strict=True)))
+
+    if isinstance(starts, Plan):
+        starts = make_starts(family, data.rows, starts)
+    return search_from_host(per_unit_weight, starts, method.policy), starts.anchor
+
+
+def plan_for(family: Family, data: PackedRows, count: int | None, seed: int) -> Plan:
+    location, spread, rows = data.columns(0), data.columns(1), data.layout.count_rows
     # Whitened columns have mean square 1, so a constant one has mean ±1, and squared row lengths are n × leverage.
-    varying = np.flatnonzero(np.abs(spread.sum(axis=(0, 2))) < 0.999 * data.layout.count_rows)
-    leverage = np.einsum("btr,btr->br", location, location).max() / data.layout.count_rows
-    recipes = plan_starts(family, data.rows.sizes, varying, leverage > _HIGH_LEVERAGE, count, seed)
-    return make_starts(family, data.rows, recipes)
+    varying = np.flatnonzero(np.abs(spread.sum(axis=(0, 2))) < 0.999 * rows)
+    plan = plan_starts(family, data.rows.sizes, tuple(varying.tolist()), count, seed)
+    if count is None and family.has_one_peak and np.einsum("btr,btr->br", location, location).max() > HIGH_LEVERAGE * rows:
+        return plan._replace(used=plan.used + 1)
+    return plan
 
 
-def _representative_sample(data: PackedRows, seed: int) -> PackedRows | None:
-    """The smallest sample that spans every design, or None if that takes much of the data."""
+@functools.lru_cache(maxsize=8)
+def _strata(size: int, seed: int) -> np.ndarray:
+    """One random point in each of `size` equal parts of [0, 1)."""
+    return (np.arange(size) + np.random.default_rng(seed).random(size)) / size
+
+
+def _samples(data: PackedRows, seed: int) -> Iterator[PackedRows]:
+    """Growing samples that span every design, while they are much smaller than the data."""
     count = data.layout.count_rows
-    size = max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_PARAMETER * sum(data.rows.sizes))
-    while 2 * size < count:
-        strata = np.arange(size) + np.random.default_rng(seed).random(size)
-        sample = data.subset((strata * (count / size)).astype(int))
+    size = max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_PARAMETER * sum(data.rows.sizes), min(count // 50, SMALL_ROWS))
+    while max(2 * size, SMALL_ROWS) < count:
+        sample = data.subset((_strata(size, seed) * count).astype(int))
         designs = map(sample.columns, range(len(data.rows.sizes)))
         grams = ((columns @ columns.transpose(0, 2, 1)).sum(axis=0) for columns in designs)
         if all(np.linalg.eigvalsh(gram)[0] > _LEAST_SHARE_IN_SAMPLE * size for gram in grams):
-            return sample
-        size *= 4
-    return None
+            yield sample
+        size *= _SAMPLE_GROWTH
 
 
-def _given_starts(points: np.ndarray, anchor: Any, near: bool) -> Starts:
+def _given_starts(points: np.ndarray, anchor: Any) -> Starts:
     padded = np.resize(points, (1 << (len(points) - 1).bit_length(), points.shape[1]))
-    return Starts(padded, np.int32(len(points)), anchor, np.bool_(near))
+    return Starts(padded, np.int32(len(points)), anchor)
+
+
+def _all_ended_well(outcome: Outcome) -> bool:
+    return set(outcome.status.tolist()) <= {Status.CONVERGED, Status.MERGED, Status.UNUSED}
 
 
 def maximize(family: Family, data: PackedRows, starts: int | np.ndarray | None, optimizer: str, seed: int) -> Outcome:
@@ -77,18 +118,24 @@ def maximize(family: Family, data: PackedRows, starts: int | np.ndarray | None, 
 
     `starts` is a number of starts, their points, or None for as many as the model needs.
     """
-    optimizer = "newton" if optimizer == "auto" else optimizer
+    method = Method(family, "newton" if optimizer == "auto" else optimizer, Policy())
     if isinstance(starts, np.ndarray):
-        anchor = automatic_starts(family, data, 1, seed).anchor
-        return _search_on_host(family, optimizer, data, _given_starts(starts, anchor, near=False))
+        anchor = make_starts(family, data.rows, plan_for(family, data, 1, seed)).anchor
+        return _search(method, data, _given_starts(starts, anchor))[0]
+    if starts is None:
+        method = method._replace(policy=Policy(deciding=data.rows.sizes[0]))
 
-    sample = _representative_sample(data, seed)
-    if sample is not None:
-        first = automatic_starts(family, sample, starts, seed)
-        rough = _search_on_host(family, optimizer, sample, first)
-        peaks = rough.point[rough.status == Status.CONVERGED]
-        if len(peaks):
-            finished = _search_on_host(family, optimizer, data, _given_starts(np.asarray(peaks), first.anchor, near=True))
-            if np.isin(finished.status, (Status.CONVERGED, Status.MERGED, Status.UNUSED)).all():
+    contested = False
+    for sample in _samples(data, seed):
+        decisive = sample.layout.count_rows >= _DECISIVE_SAMPLE
+        if contested and not decisive:
+            continue
+        rough, anchor = _search(method, sample, plan_for(family, sample, starts, seed))
+        peaks = np.asarray(rough.point[rough.status == Status.CONVERGED])
+        # Starts that disagree, or are slow to agree, hint at a maximum that a small sample can miss.
+        contested = len(peaks) > 1 or rough.evaluations.max() > _EVALUATIONS_IF_UNCONTESTED
+        if _all_ended_well(rough) and (decisive or not contested):
+            finished, _ = _search(method._replace(policy=_FINISHING), data, _given_starts(peaks, anchor))
+            if _all_ended_well(finished):
                 return finished
-    return _search_on_host(family, optimizer, data, automatic_starts(family, data, starts, seed))
+    return _search(method, data, plan_for(family, data, starts, seed))[0]

@@ -1,5 +1,6 @@
 """Starting values: weighted least squares, with each start trusting a different part of the data."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,50 +11,51 @@ from jax import Array, lax
 from betajax.core.compilation import Program
 from betajax.core.design import Constant, cross_products
 from betajax.core.families import Family
-from betajax.core.likelihood import Likelihood
+from betajax.core.likelihood import Likelihood, split
 from betajax.core.rows import Block, Rows
 from betajax.solvers.base import newton_step
 from betajax.solvers.multistart import Starts
 
 TILT = 2.0  # log-precision per standard deviation of a predictor
 _LARGEST_TILT = 6.0  # in any one row, so that a far predictor cannot take all the weight
-_MOST_AUTOMATIC_STARTS = 25
+_MOST_TILTS = 40  # beyond this, tilts mix the predictors rather than take each in turn
 _RIDGE = 1e-10
 
 
-class Recipes(NamedTuple):
-    """One row per start. Directions are in the designs' whitened coordinates."""
-
-    spread_tilt: Any  # log-precision slopes: they weight the least squares, and start the second submodel
-    location_tilt: Any  # log-weight slopes along the mean's predictors, for the least squares alone
-    damping: Any  # 1 gives little weight to rows of high leverage
-    signal: Any  # 1 regresses on the response, and 0 on its average
+# A recipe is one row of numbers: these switches, then slopes in the designs' whitened coordinates. The second
+# submodel's are log-precision slopes, which weight the least squares and start that submodel. The first's only weight it.
+_IGNORE_RESPONSE, _DAMP_LEVERAGE, _SWITCHES = 0, 1, 2
 
 
-def plan_starts(
-    family: Family, sizes: tuple[int, ...], varying: np.ndarray, high_leverage: bool, count: int | None, seed: int
-) -> Recipes:
-    """The anchor (a flat model), then the starts. `varying` indexes the second submodel's non-constant columns."""
+class Plan(NamedTuple):
+    recipes: Any  # led by the anchor's, if the family needs one
+    used: Any  # how many starts to climb from
+
+
+@functools.lru_cache(maxsize=64)
+def plan_starts(family: Family, sizes: tuple[int, ...], varying: tuple[int, ...], count: int | None, seed: int) -> Plan:
+    """`varying` indexes the second submodel's non-constant columns.
+
+    An automatic plan for a family with one peak ends in a spare start, for data with a row of high leverage.
+    """
     location_size, spread_size = sizes[:2]
-    plain = (np.zeros(spread_size), np.zeros(location_size), 0.0, 1.0)
-    flat = (*plain[:3], 0.0)
-    planned = [plain]
-    if high_leverage or not family.has_one_peak:
-        planned.append((*plain[:2], 1.0, 1.0))
-    if not family.has_one_peak:
-        planned.append(flat)
-    axes = TILT * np.eye(spread_size)[varying]
-    planned += [(sign * axis, *plain[1:]) for axis in axes for sign in (1, -1)]
+    units = np.eye(_SWITCHES + location_size + spread_size)
+    plain, flat, damped = 0 * units[0], units[_IGNORE_RESPONSE], units[_DAMP_LEVERAGE]
+    axes = TILT * units[-spread_size:][list(varying)]
+    tilted = [sign * axis for axis in axes for sign in (1, -1)]
+    if count is None and len(tilted) > _MOST_TILTS:
+        mixtures = np.random.default_rng(seed).choice([-1, 1], (_MOST_TILTS // 2, len(axes))) / np.sqrt(len(axes))
+        tilted = [sign * axis for axis in mixtures @ axes for sign in (1, -1)]
+    recipes = [plain, *tilted, damped] + [flat] * (not family.has_one_peak)
+    used = len(recipes) - family.has_one_peak if count is None else count
 
-    count = min(len(planned), _MOST_AUTOMATIC_STARTS) if count is None else count
-    if count > len(planned):
-        generator = np.random.default_rng(seed)
-        for extra in range(count - len(planned)):
-            spread = generator.normal(size=len(axes)) @ axes / np.sqrt(max(len(axes), 1))
-            location = TILT * generator.normal(size=location_size) / np.sqrt(location_size)
-            along_location = extra % 2 or not len(axes)
-            planned.append((spread, along_location * location, generator.choice([0.0, 1.0]), 1.0))
-    return Recipes(*map(np.array, zip(flat, *planned[:count], strict=True)))
+    generator = np.random.default_rng(seed)
+    for extra in range(used - len(recipes)):
+        recipe = generator.normal(size=len(axes)) @ axes / np.sqrt(max(len(axes), 1)) + generator.integers(2) * damped
+        if extra % 2 or not len(axes):
+            recipe[_SWITCHES:-spread_size] = TILT * generator.normal(size=location_size) / np.sqrt(location_size)
+        recipes.append(recipe)
+    return Plan(np.array([flat] * family.has_invalid_predictors + recipes[:count]), np.int32(used))
 
 
 def _least_squares(rows: Rows, submodel: int, problem: Callable[[Block], tuple[Any, Any]]) -> Array:
@@ -69,28 +71,30 @@ def _least_squares(rows: Rows, submodel: int, problem: Callable[[Block], tuple[A
     return newton_step(sums[1:] * (1 + _RIDGE * np.eye(len(sums) - 1)), sums[0]).step
 
 
-def starts_from(likelihood: Likelihood, recipes: Recipes) -> Starts:
+def starts_from(likelihood: Likelihood, plan: Plan) -> Starts:
     family, rows = likelihood
     average = jnp.sum(rows.blocks.weigh(family.location_of(rows.blocks.response))) / likelihood.total_weight()
 
-    def one_start(recipe: Recipes) -> Array:
-        def tilt(block: Block, submodel: int, slopes: Array) -> Array:
-            return jnp.clip(block.designs[submodel].apply(slopes), -_LARGEST_TILT, _LARGEST_TILT)
+    def one_start(recipe: Array) -> Array:
+        switches, *slopes = split(recipe, (_SWITCHES, *rows.sizes[:2]))
+
+        def tilt(block: Block, submodel: int) -> Array:
+            return jnp.clip(block.designs[submodel].apply(slopes[submodel]), -_LARGEST_TILT, _LARGEST_TILT)
 
         def trust(block: Block) -> Array:
-            leverage = jnp.mean(block.designs[0].scaled(jnp.ones_like(block.weights)) ** 2, axis=0)
-            damping = jnp.where(recipe.damping > 0, 1 / jnp.maximum(leverage, 0.01) ** 2, 1.0)
-            return damping * jnp.exp(tilt(block, 1, recipe.spread_tilt) + tilt(block, 0, recipe.location_tilt))
+            leverage = np.ones(rows.sizes[0]) @ block.designs[0].scaled(jnp.ones_like(block.weights)) ** 2
+            damping = jnp.where(switches[_DAMP_LEVERAGE] > 0, 1 / jnp.maximum(leverage, 0.01) ** 2, 1.0)
+            return damping * jnp.exp(tilt(block, 1) + tilt(block, 0))
 
         def location_problem(block: Block) -> tuple[Array, Array]:
-            location = jnp.where(recipe.signal > 0, family.location_of(block.response), average)
+            location = jnp.where(switches[_IGNORE_RESPONSE] > 0, average, family.location_of(block.response))
             return family.location_target(location, average), trust(block)
 
         location = _least_squares(rows, 0, location_problem)
 
         def error_sums(block: Block) -> Array:
             error, unit = family.squared_error(block.response, block.predictor(0, location))
-            tilted = error * jnp.exp(tilt(block, 1, recipe.spread_tilt))
+            tilted = error * jnp.exp(tilt(block, 1))
             return Constant().transpose(jnp.stack([block.weigh(tilted), block.weigh(unit)]))[:, 0]
 
         error, unit = rows.total(error_sums)
@@ -98,7 +102,7 @@ def starts_from(likelihood: Likelihood, recipes: Recipes) -> Starts:
         log_precision = jnp.log(family.precision_from(unit / jnp.where(error > 0, error, 1e-20 * unit)))
 
         def spread_problem(block: Block) -> tuple[Array, float]:
-            log_spread = (log_precision + tilt(block, 1, recipe.spread_tilt)) / family.precision_power
+            log_spread = (log_precision + tilt(block, 1)) / family.precision_power
             return family.spread_link.from_log(log_spread), 1.0
 
         others = [
@@ -107,10 +111,18 @@ def starts_from(likelihood: Likelihood, recipes: Recipes) -> Starts:
         ]
         return jnp.concatenate([location, _least_squares(rows, 1, spread_problem), *others])
 
-    points = lax.map(one_start, recipes)
-    return Starts(points[1:], np.int32(len(points) - 1), points[0], np.False_)
+    anchors = int(family.has_invalid_predictors)
+    points = lax.fori_loop(
+        np.int32(0),
+        plan.used + anchors,
+        lambda index, points: points.at[index].set(one_start(jnp.asarray(plan.recipes)[index])),
+        jnp.zeros((len(plan.recipes), sum(rows.sizes))),
+    )
+    # Unused slots repeat the first start, so that a solver that takes all slots at once finds nothing new in them.
+    starts = jnp.where(np.arange(len(points) - anchors)[:, None] < plan.used, points[anchors:], points[anchors])
+    return Starts(starts, plan.used, points[0] if anchors else jnp.zeros_like(points[0]))
 
 
 @Program
-def make_starts(family: Family, rows: Rows, recipes: Recipes) -> Starts:
-    return starts_from(Likelihood.of(family, rows), recipes)
+def make_starts(family: Family, rows: Rows, plan: Plan) -> Starts:
+    return starts_from(Likelihood.of(family, rows), plan)

@@ -27,7 +27,7 @@ def fit_from_search(dataset: Dataset, outcome: Outcome, rank: str, cov: str) -> 
 
     point, factor = points[order[0]], factors[order[0]]
     if cov == "expected":
-        factor = np.linalg.cholesky(evaluate(schema.family, dataset.packed.rows, point, np.False_).curvature)
+        factor = np.linalg.cholesky(evaluate(schema.family, dataset.packed.rows, point, np.float64(0)).curvature)
     root = np.linalg.solve(factor, basis.T)
     notes = (*_on_maxima(optima), *_on_failures(dataset, outcome, outcome.value[peaks[order[0]]]), *_on_size(dataset))
     best = optima[0]

@@ -54,7 +54,7 @@ def by_autodiff(family: Family, rows: Rows, coef: Any) -> Evaluation:
 
 def compare_derivatives(dataset: Dataset, point: np.ndarray) -> GradientCheck:
     family, rows = dataset.schema.family, dataset.packed.rows
-    ours, plain = jax.device_get((evaluate(family, rows, point, np.True_), by_autodiff(family, rows, point)))
+    ours, plain = jax.device_get((evaluate(family, rows, point, np.float64(1)), by_autodiff(family, rows, point)))
     if not all(np.isfinite(part).all() for part in plain):
         raise DataError("The textbook formula is not finite at these coefficients, so it cannot check them. Pass others.")
     weight = dataset.total_weight

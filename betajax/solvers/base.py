@@ -21,11 +21,21 @@ _STEP_TOLERANCE = 1e-3
 _SAME_POINT = 1e-8
 _BASIN_RADIUS = 0.3
 _BASIN_CONTRACTION = 0.1
+_LEAD_RADIUS = 0.25
+_LEAD_CONTRACTION = 0.4
 
 
 class Objective(NamedTuple):
-    evaluate: Callable[[Array, Any], Evaluation]  # with the exact curvature, or else a positive definite stand-in
+    evaluate: Callable[[Array, Any], Evaluation]  # the curvature runs from a positive definite stand-in (0) to exact (1)
     value_and_gradient: Callable[[Array], tuple[Array, Array]]
+
+
+class Policy(NamedTuple):
+    """How to climb from a set of starts. It is fixed at compile time."""
+
+    near: bool = False  # the starts are already close to maxima, so Newton's method can begin at once
+    tolerance: float = DECREMENT_TOLERANCE
+    deciding: int = 0  # how many leading parameters, if any, are enough to tell one basin from another
 
 
 class Status(enum.IntEnum):
@@ -76,22 +86,31 @@ def rounding_error(value: Array, resolved: Array) -> Array:
     return 1e-12 * (1 + jnp.abs(value)) + 10 * jnp.sqrt(resolved)
 
 
-def is_stationary(point: Array, newton: NewtonStep, resolved: Array) -> Array:
+def is_stationary(point: Array, newton: NewtonStep, resolved: Array, tolerance: float) -> Array:
     """With the exact curvature, this verifies a strict maximum.
 
     The step must be short in plain terms too, which rules out an asymptote, and the peak must be wider than the
     spacing of floating-point numbers, which rules out a fit that is exact but for rounding.
     """
     return (
-        (newton.decrement < DECREMENT_TOLERANCE + 100 * resolved)
+        (newton.decrement < tolerance + 100 * resolved)
         & (newton.step @ newton.step < _STEP_TOLERANCE**2 * (1 + point @ point))
         & (resolved < _COARSEST_RESOLUTION)
     )
 
 
-def enters_known_basin(known: Outcome, point: Array, step: Array) -> Array:
-    """Whether `point` is at a known maximum, or near one with a step that closes most of the gap."""
+def enters_known_basin(known: Outcome, point: Array, step: Array, deciding: int = 0) -> Array:
+    """Whether `point` is at a known maximum, or near one with a step that closes most of the gap.
+
+    It is also enough for the deciding parameters to be close to a known maximum's, and to stay so.
+    """
     gaps = jnp.stack([point, point + step])[:, None, :] - known.point
-    before, after = jnp.sum(jnp.sum(gaps[..., None] * known.factor, axis=2) ** 2, axis=2)
-    inside = (before < _SAME_POINT) | ((before < _BASIN_RADIUS) & (after < _BASIN_CONTRACTION * before))
+    leading = np.arange(len(point)) < deciding
+    gaps = jnp.concatenate([gaps, jnp.where(leading, gaps, 0.0)])
+    before, after, lead_before, lead_after = jnp.sum(jnp.sum(gaps[..., None] * known.factor, axis=2) ** 2, axis=2)
+    inside = (
+        (before < _SAME_POINT)
+        | ((before < _BASIN_RADIUS) & (after < _BASIN_CONTRACTION * before))
+        | ((lead_before < _LEAD_RADIUS) & (lead_after < _LEAD_CONTRACTION * lead_before))
+    )
     return jnp.any(inside & (known.status == Status.CONVERGED))

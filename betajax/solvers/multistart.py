@@ -1,5 +1,6 @@
 """Climb from several starts, and keep each maximum once."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,51 +9,77 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from betajax.solvers.base import Objective, Outcome, Status, enters_known_basin
-from betajax.solvers.climb import climb, newton_direction
+from betajax.core.compilation import Program
+from betajax.core.likelihood import Evaluation
+from betajax.solvers.base import Objective, Outcome, Policy, Status, enters_known_basin
+from betajax.solvers.climb import Climb, advance, climb, newton_direction
 
 
 class Starts(NamedTuple):
     points: Any  # (capacity, parameters)
     used: Any  # how many of them to climb from
     anchor: Any  # a point where the objective is finite
-    near: Any  # whether the starts are already close to maxima
+
+    def no_outcomes(self, xp: Any) -> Outcome:
+        capacity, size = self.points.shape
+        return Outcome(
+            xp.zeros((capacity, size)),
+            xp.full(capacity, -np.inf, float),
+            xp.zeros((capacity, size, size)),
+            xp.full(capacity, Status.UNUSED.value, np.int32),
+            xp.zeros(capacity, np.int32),
+        )
 
 
 def _collect(starts: Starts, outcome_of: Callable[[Array, Outcome], Outcome]) -> Outcome:
     """Gather outcomes in turn, showing each start those that came before it."""
-    capacity, size = starts.points.shape
-    unused: Any = (
-        np.zeros((capacity, size)),
-        np.full(capacity, -np.inf),
-        jnp.zeros((capacity, size, size)),
-        np.full(capacity, Status.UNUSED, np.int32),
-        np.zeros(capacity, np.int32),
-    )
 
     def record(index: Array, known: Outcome) -> Outcome:
         return jax.tree.map(
             lambda all_, one: lax.dynamic_update_index_in_dim(all_, one, index, 0), known, outcome_of(index, known)
         )
 
-    return lax.fori_loop(np.int32(0), starts.used, record, Outcome(*unused))
+    return lax.fori_loop(np.int32(0), starts.used, record, starts.no_outcomes(jnp))
 
 
-def search_by_newton(objective: Objective, starts: Starts) -> Outcome:
+def search_by_newton(objective: Objective, starts: Starts, policy: Policy) -> Outcome:
     """One start after another, so that each can stop on entering a basin that an earlier one found."""
 
     def outcome_of(index: Array, known: Outcome) -> Outcome:
-        start = lax.dynamic_index_in_dim(starts.points, index, keepdims=False)
-        return climb(objective, newton_direction, start, starts.anchor, starts.near, known)
+        start = Climb.begin(lax.dynamic_index_in_dim(starts.points, index, keepdims=False), starts.anchor, policy)
+        return climb(objective, newton_direction, start, policy, known)
 
     return _collect(starts, outcome_of)
 
 
-def search_by_lbfgs(objective: Objective, starts: Starts) -> Outcome:
+@Program
+def advance_by_newton(policy: Policy, state: Climb, found: Evaluation, known: Outcome) -> Climb:
+    return advance(policy, newton_direction, state, found, known)
+
+
+def search_from_host(evaluate: Callable[[Any, Any], Evaluation], starts: Starts, policy: Policy) -> Outcome:
+    """`search_by_newton` with its loops in Python, for an objective that is spread over threads or devices."""
+    starts, known = jax.device_get(starts), starts.no_outcomes(np)
+    for index in range(starts.used):
+        state = Climb.begin(starts.points[index], starts.anchor, policy)
+        while state.running:
+            found = evaluate(state.trial, state.exactness)
+            state = jax.tree.map(np.asarray, advance_by_newton(policy, state, found, known))
+        for field, value in zip(known, state.outcome, strict=True):
+            field[index] = value
+    return known
+
+
+def search_by_lbfgs(objective: Objective, starts: Starts, policy: Policy) -> Outcome:
     """All starts at once."""
     from betajax.solvers.lbfgs import lbfgs_direction  # optax is slow to import
 
-    ends = jax.vmap(lambda start: climb(objective, lbfgs_direction, start, starts.anchor, starts.near))(starts.points)
+    direction = functools.partial(lbfgs_direction, objective)
+
+    def climb_from(point: Array) -> Outcome:
+        return climb(objective, direction, Climb.begin(point, starts.anchor, policy), policy, None)
+
+    ends = jax.vmap(climb_from)(starts.points)
 
     def outcome_of(index: Array, known: Outcome) -> Outcome:
         end: Outcome = jax.tree.map(lambda field: field[index], ends)

@@ -74,6 +74,11 @@ class Family(ABC):
     def spread_link(self) -> PositiveLink:
         return POSITIVE_LINKS[self.precision_link]
 
+    @property
+    def has_invalid_predictors(self) -> bool:
+        """Whether some finite predictors lie outside the parameter space."""
+        return self.link == "log" or self.precision_link != "log"
+
     # The likelihood, in JAX.
 
     @abstractmethod
