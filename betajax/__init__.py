@@ -8,11 +8,22 @@ from betajax.errors import DataError, FitError
 if TYPE_CHECKING:
     from betajax.core.compilation import enable_compilation_cache
     from betajax.data.reading import read_table
+    from betajax.data.writing import write_table
     from betajax.model import Model, check_gradients, load
     from betajax.results.fit import Fit
 
 __version__ = "0.1.0"
-__all__ = ["DataError", "Fit", "FitError", "Model", "check_gradients", "enable_compilation_cache", "load", "read_table"]
+__all__ = [
+    "DataError",
+    "Fit",
+    "FitError",
+    "Model",
+    "check_gradients",
+    "enable_compilation_cache",
+    "load",
+    "read_table",
+    "write_table",
+]
 
 # Imported on first use, so that `betajax --help` does not wait for JAX.
 _HOMES = {
@@ -22,6 +33,7 @@ _HOMES = {
     "enable_compilation_cache": "core.compilation",
     "load": "model",
     "read_table": "data.reading",
+    "write_table": "data.writing",
 }
 
 

@@ -118,7 +118,9 @@ class Model:
         return np.linalg.solve(self.dataset.basis, as_coefficients(self.dataset.schema, coef))
 
     def _evaluate(self, coef: Any, observed: bool) -> list[np.ndarray]:
-        found = evaluate(self.dataset.schema.family, self.dataset.packed.rows, self._whitened(coef), np.float64(observed))
+        found = evaluate(
+            self.dataset.schema.family, self.dataset.packed.rows, self._whitened(coef), np.float64(observed)
+        )
         if not np.isfinite(found.value):
             raise DataError("These coefficients put some rows outside the range of the links.")
         return [np.asarray(part) for part in found]

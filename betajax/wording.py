@@ -1,7 +1,7 @@
 """Small helpers that keep messages short and grammatical."""
 
 import difflib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from numbers import Integral
 
 from betajax.errors import DataError
@@ -40,3 +40,15 @@ def require_choice(what: str, value: object, choices: Collection[str]) -> None:
 def require_whole(what: str, value: object, least: int) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise DataError(f"The {what} must be a whole number, {least} or more, not {value!r}.")
+
+
+def printable(text: str) -> str:
+    """Keep control characters in users' names from acting on the terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Lines of a table with its first column to the left and the others to the right."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in cells]

@@ -24,7 +24,9 @@ def reference(name):
 def references(keep):
     """Parameters for each reference case that `keep` accepts, or one that is skipped by name."""
     cases = [reference(path.stem) for path in sorted(SHARED.glob("reference/*.json"))]
-    return [pytest.param(case, id=case["case"]) for case in cases if keep(case)] or [pytest.param(None, marks=needs_shared)]
+    return [pytest.param(case, id=case["case"]) for case in cases if keep(case)] or [
+        pytest.param(None, marks=needs_shared)
+    ]
 
 
 def hard_cases(prefix=""):
@@ -47,7 +49,9 @@ def in_r_order(by_submodel, case):
     """Our values, as one vector in the reference's order."""
     values = []
     for submodel, expected in case["coefficients"].items():
-        ours = {r_name(name): value for name, value in by_submodel[{"log_sigma": "scale"}.get(submodel, submodel)].items()}
+        ours = {
+            r_name(name): value for name, value in by_submodel[{"log_sigma": "scale"}.get(submodel, submodel)].items()
+        }
         assert len(ours) == len(expected["names"])
         values += [ours[frozenset(name.split(":"))] for name in expected["names"]]
     return np.array(values)

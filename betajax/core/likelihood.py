@@ -4,13 +4,15 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from betajax.core.compilation import Program, in_one_pass
 from betajax.core.design import Constant, cross_products
 from betajax.core.families import Family, RowTerms
 from betajax.core.rows import Block, Rows
+from betajax.core.small_sample import Slice
 
 
 class Evaluation(NamedTuple):
@@ -59,8 +61,7 @@ class Likelihood(NamedTuple):
         def of_block(block: Block) -> tuple[Array, list[Array]]:
             terms = self.row_terms(block, coef)
             curvatures = {
-                pair: expected + observed * terms.excess[pair]
-                for pair, expected in terms.information.items()
+                pair: expected + observed * terms.excess[pair] for pair, expected in terms.information.items()
             }
             value, *rest = in_one_pass(tuple(map(block.weigh, (terms.loglik, *terms.score, *curvatures.values()))))
             scores, weights = rest[:count], dict(zip(curvatures, rest[count:], strict=True))
@@ -86,8 +87,21 @@ def evaluate(family: Family, rows: Rows, coef: Any, observed: Any) -> Evaluation
     return Likelihood.of(family, rows).evaluate(coef, observed)
 
 
+def normal_approximation(likelihood: Likelihood, block: Block, coef: Array) -> Slice:
+    family = likelihood.family
+    information = likelihood.row_terms(block, coef).information
+    zeta = block.predictor(1, split(coef, likelihood.rows.sizes)[1])
+    slope, used = family.precision_power * family.spread_link.dlog(zeta), block.weights > 0
+    return Slice(
+        block.designs[0].scaled(jnp.sqrt(block.weigh(information[0, 0]))),
+        block.designs[1].scaled(jnp.where(used, slope, 0.0)),
+        # A beta row has (1 + 1/φ) times a normal row's information about ln φ, and its weight moves that much less.
+        jnp.where(used, jnp.maximum(2 * information[1, 1] / slope**2, 1) ** -3, 0.0),
+    )
+
+
 @Program
-def location_information(family: Family, rows: Rows, coef: Any) -> Array:
-    """Each row's weighted expected information about its first predictor, in blocks."""
+def normal_approximations(family: Family, rows: Rows, coef: Any) -> Slice:
     likelihood = Likelihood.of(family, rows)
-    return lax.map(lambda block: block.weigh(likelihood.row_terms(block, coef).information[0, 0]), likelihood.rows.blocks)
+    blocks = jax.vmap(lambda block: normal_approximation(likelihood, block, coef), out_axes=-2)(likelihood.rows.blocks)
+    return Slice(*(field.reshape(*field.shape[:-2], -1) for field in blocks))

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from betajax.core.design import Dense, Design
+from betajax.core.design import Constant, Dense, Design
 from betajax.core.threads import map_on_cores
 
 Total = TypeVar("Total")
@@ -28,6 +28,10 @@ class Block(NamedTuple):
     weights: Array
     designs: tuple[Design, ...]
     offsets: tuple[Array | None, ...]
+
+    @property
+    def has_constant_spread(self) -> bool:
+        return isinstance(self.designs[1], Constant) and self.offsets[1] is None
 
     def predictor(self, submodel: int, coef: Array) -> Array:
         value, offset = self.designs[submodel].apply(coef), self.offsets[submodel]
@@ -154,7 +158,9 @@ class PackedRows(NamedTuple):
 
         def repack(packed: np.ndarray) -> np.ndarray:
             values = self.layout.take(packed, positions)
-            return layout.pack_vector(values) if values.ndim == 1 else layout.pack_matrix(values, np.eye(values.shape[1]))
+            return (
+                layout.pack_vector(values) if values.ndim == 1 else layout.pack_matrix(values, np.eye(values.shape[1]))
+            )
 
         return self.of(layout, jax.tree.map(repack, self.rows.blocks))
 

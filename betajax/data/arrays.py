@@ -58,7 +58,9 @@ def as_matrix(
         matrix = matrix[:, None]
     if matrix.ndim != 2 or count not in (None, len(matrix)) or not matrix.shape[1]:
         rows_needed = "rows" if count is None else f"{count:,} rows"
-        raise DataError(f"The {submodel} design has shape {matrix.shape}, but must be {rows_needed} by 1 or more columns.")
+        raise DataError(
+            f"The {submodel} design has shape {matrix.shape}, but must be {rows_needed} by 1 or more columns."
+        )
     if expected is not None and matrix.shape[1] != len(expected):
         raise DataError(f"The {submodel} design has {matrix.shape[1]} columns, but the model has {len(expected)}.")
     limits.require_within(limits.DESIGN_COLUMNS, matrix.shape[1], "The design's number of columns", "Use fewer.")
@@ -105,7 +107,9 @@ def select_rows(matrix: Matrix, keep: np.ndarray) -> Matrix:
 
 def require_finite(values: np.ndarray, name: str, positions: np.ndarray) -> None:
     if not np.isfinite(values).all():
-        raise DataError(f"'{name}' is infinite in {rows_named(positions[np.isinf(values)])}. Correct or remove those rows.")
+        raise DataError(
+            f"'{name}' is infinite in {rows_named(positions[np.isinf(values)])}. Correct or remove those rows."
+        )
 
 
 def require_no_infinity(matrix: Matrix, positions: np.ndarray) -> None:

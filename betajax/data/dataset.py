@@ -96,7 +96,9 @@ def _no_rows(counts: RowCounts, empty_columns: Sequence[str] = ()) -> DataError:
 
 def _constant_value(matrix: Matrix) -> float | None:
     values = matrix.values
-    return float(values[0, 0]) if values.shape[1] == 1 and values[0, 0] != 0 and (values == values[0, 0]).all() else None
+    return (
+        float(values[0, 0]) if values.shape[1] == 1 and values[0, 0] != 0 and (values == values[0, 0]).all() else None
+    )
 
 
 def _assemble(
@@ -135,7 +137,9 @@ def dataset_from_formula(formula: str, source: Any, family: Family, bounds: Any,
     if not response:
         raise DataError(f"The formula '{formula}' names no response before its '~'.")
     if len(texts) > 2:
-        raise DataError(f"The formula has {len(texts)} parts. Write 'y ~ {' terms | '.join(family.submodels[:2])} terms'.")
+        raise DataError(
+            f"The formula has {len(texts)} parts. Write 'y ~ {' terms | '.join(family.submodels[:2])} terms'."
+        )
     table = Table(source)
     weights_name = weights if isinstance(weights, str) else None if weights is None else "weights"
     if isinstance(weights, str):

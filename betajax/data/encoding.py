@@ -65,9 +65,13 @@ class _Categories(NamedTuple):
             coding = contrasts.get_coding_matrix(levels, reduced_rank=reduced)
         except (ValueError, TypeError, AttributeError) as error:
             known = [f"contr.{name}" for name in vars(ContrastsRegistry) if name.isalpha() and name != "custom"]
-            raise DataError(f"Cannot code '{self.label}' with its contrasts (one of {quoted(known)}): {error}") from error
+            raise DataError(
+                f"Cannot code '{self.label}' with its contrasts (one of {quoted(known)}): {error}"
+            ) from error
         form = contrasts.get_factor_format(levels, reduced_rank=reduced)
-        return _Numbers([form.format(name=self.label, field=name) for name in coding], coding.to_numpy(float).T[:, codes])
+        return _Numbers(
+            [form.format(name=self.label, field=name) for name in coding], coding.to_numpy(float).T[:, codes]
+        )
 
     def width(self, reduced: bool) -> int:
         return len(self.groups.levels) - reduced

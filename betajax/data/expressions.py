@@ -141,7 +141,9 @@ class Expression:
         elif isinstance(node, ast.Compare):
             allowed = len(node.ops) == 1
         if not allowed:
-            raise DataError(f"'{self.text}' uses syntax that formulas do not allow. Compute that column before fitting.")
+            raise DataError(
+                f"'{self.text}' uses syntax that formulas do not allow. Compute that column before fitting."
+            )
 
     def evaluate(self, rows: Selection, state: dict[str, Any]) -> Any:
         """The value on `rows`. Stateful transforms read `state`, and fill it the first time."""

@@ -91,7 +91,8 @@ def parse_part(text: str, dot: tuple[str, ...] = ()) -> Part:
     for term in parsed:
         factors = [factor for factor in term.factors if (factor.eval_method.value, factor.expr) != ("literal", "1")]
         texts = tuple(
-            column_expression(factor.expr) if factor.eval_method.value == "lookup" else factor.expr for factor in factors
+            column_expression(factor.expr) if factor.eval_method.value == "lookup" else factor.expr
+            for factor in factors
         )
         offset = [factor for factor in texts if factor.startswith("offset(")]
         if any(factor.eval_method.value == "literal" for factor in factors) or (offset and len(texts) > 1):
@@ -133,4 +134,6 @@ def parse_parts(texts: Sequence[str], spare_columns: Sequence[str]) -> list[Part
         return [parse_part(text) for text in texts]
     first_pass = [parse_part(text, tuple(spare_columns[:1])) for text in texts]
     in_offsets = {name for part in first_pass for offset in part.offsets for name in expression(offset).columns}
-    return [parse_part(text, tuple(name for name in spare_columns if name and name not in in_offsets)) for text in texts]
+    return [
+        parse_part(text, tuple(name for name in spare_columns if name and name not in in_offsets)) for text in texts
+    ]

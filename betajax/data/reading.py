@@ -23,7 +23,7 @@ MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>")
 # These mean "missing" among numbers, but among words they can be levels.
 _MISSING_AMONG_NUMBERS = {"na", "n/a", "n.a.", "nan", "null", "none", "missing", ".", "-", "--", "–", "—", "?"}
 _SEPARATORS = ("\t", ";", "|", ",", " ")  # a tie goes to the earlier one
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 _COULD_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -102,7 +102,9 @@ def sniff(text: str, path: PathLike, decimal: str | None = None) -> Dialect:
 
     def split_at(separator: str) -> list[list[str]]:
         try:
-            return [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=separator, skipinitialspace=True)]
+            return [
+                [cell.strip() for cell in row] for row in csv.reader(lines, delimiter=separator, skipinitialspace=True)
+            ]
         except csv.Error:
             return []
 
@@ -133,7 +135,7 @@ def _find_header(rows: list[list[str]], path: PathLike) -> int:
     wide = [index for index, count in enumerate(filled) if 2 * count > usual]
 
     def has_values(index: int) -> bool:
-        return any(_NUMBER.fullmatch(cell) for cell in rows[index])
+        return any(NUMBER.fullmatch(cell) for cell in rows[index])
 
     for index, following in itertools.pairwise(wide):
         is_wider_heading = filled[following] >= max(filled[index], usual) and not has_values(following)
@@ -144,7 +146,7 @@ def _find_header(rows: list[list[str]], path: PathLike) -> int:
 
 def _decimal_mark(body: list[list[str]], separator: str) -> str:
     """A comma only on evidence. Numbers that the chosen mark cannot read stay text, and are refused when used."""
-    numbers = [cell for row in body for cell in row if _NUMBER.fullmatch(cell)]
+    numbers = [cell for row in body for cell in row if NUMBER.fullmatch(cell)]
     commas, points = ([cell for cell in numbers if mark in cell] for mark in ",.")
     certain = any(not _COULD_BE_THOUSANDS.fullmatch(cell) for cell in commas)
     return "," if (certain and len(commas) > len(points)) or (commas and not points and separator == ";") else "."
@@ -174,7 +176,7 @@ def _trim_or_convert(column: pd.Series, decimal: str, keep_text: bool) -> Any:
         text = text.replace("\N{MINUS SIGN}", "-")
         if text.casefold() in ("true", "false"):
             return float(text.casefold() == "true")
-        if other_mark in text or not _NUMBER.fullmatch(text):
+        if other_mark in text or not NUMBER.fullmatch(text):
             raise ValueError(text)
         return float(text.replace(",", "."))
 

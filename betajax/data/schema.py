@@ -88,7 +88,9 @@ class Schema:
             source, constant = given[index], self.constants[index]
             if source is None and (constant is None or count is None):
                 raise DataError(f"This needs the {submodel} design too. Pass the new rows as a tuple, (X, Z).")
-            values = np.full((count or 0, 1), constant) if source is None else as_matrix(source, submodel, count, names)[1]
+            values = (
+                np.full((count or 0, 1), constant) if source is None else as_matrix(source, submodel, count, names)[1]
+            )
             if self.with_offsets[index] != (submodel in offsets):
                 was = "with" if self.with_offsets[index] else "without"
                 raise DataError(f"The {submodel} submodel was fitted {was} an offset, so `offsets` must match that.")

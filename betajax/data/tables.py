@@ -64,7 +64,9 @@ class Table:
         if values.dtype.kind in "biuf" or pd.api.types.infer_dtype(values) in _NUMERIC_OBJECTS:
             return values.to_numpy(float, na_value=np.nan) if values.dtype != float else values.to_numpy()
         if values.dtype.kind != "O":
-            raise DataError(f"Column '{name}' holds {values.dtype} values. Convert it to numbers, such as days, or text.")
+            raise DataError(
+                f"Column '{name}' holds {values.dtype} values. Convert it to numbers, such as days, or text."
+            )
         self.plain_text.add(name)
         codes, distinct = pd.factorize(values)
         levels, positions = np.unique(np.array([str(value) for value in distinct], object), return_inverse=True)

@@ -80,7 +80,11 @@ def plan_for(family: Family, data: PackedRows, count: int | None, seed: int) -> 
     # Whitened columns have mean square 1, so a constant one has mean ±1, and squared row lengths are n × leverage.
     varying = np.flatnonzero(np.abs(spread.sum(axis=(0, 2))) < 0.999 * rows)
     plan = plan_starts(family, data.rows.sizes, tuple(varying.tolist()), count, seed)
-    if count is None and family.has_one_peak and np.einsum("btr,btr->br", location, location).max() > HIGH_LEVERAGE * rows:
+    if (
+        count is None
+        and family.has_one_peak
+        and np.einsum("btr,btr->br", location, location).max() > HIGH_LEVERAGE * rows
+    ):
         return plan._replace(used=plan.used + 1)
     return plan
 

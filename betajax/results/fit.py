@@ -16,7 +16,7 @@ from betajax.data.schema import Schema
 from betajax.errors import DataError
 from betajax.files import PathLike
 from betajax.results import inference, prediction, storage
-from betajax.results.labels import by_submodel, full_index
+from betajax.results.labels import as_dicts, by_submodel, full_index
 from betajax.results.summary import Section, Summary, model_facts, number, p_value, submodel_title
 
 
@@ -140,7 +140,9 @@ class Fit:
         return prediction.predict(self.schema, predictors, complete, what, probabilities)
 
     def summary(self, level: float = 0.95, *, asymptotic: bool = False) -> Summary:
-        facts = model_facts(self.schema) | {"Log-likelihood": f"{self.loglik:.3f}   AIC {self.aic:.2f}   BIC {self.bic:.2f}"}
+        facts = model_facts(self.schema) | {
+            "Log-likelihood": f"{self.loglik:.3f}   AIC {self.aic:.2f}   BIC {self.bic:.2f}"
+        }
         if len(self.optima) > 1:
             facts["Maxima"] = f"{len(self.optima)} distinct local maxima; see the notes below"
         header = ["", "estimate", "std err", "z" if asymptotic else "t", "df", "p", f"{100 * level:g}% low", "high"]
@@ -153,6 +155,23 @@ class Fit:
         tests = "are asymptotic" if asymptotic else "are corrected for the sample size"
         notes = [*self.notes, f"Standard errors use the {self.cov} information. Tests and intervals {tests}."]
         return Summary.of(f"{self.family.capitalize()} regression by {self.method}", facts, sections, notes)
+
+    def to_dict(self, level: float = 0.95, *, asymptotic: bool = False) -> dict[str, Any]:
+        """The summary as plain Python values, as `betajax fit --json` prints it."""
+        wald = self._wald(level, asymptotic)
+        columns = {"coef": "estimate", "stderr": "stderr", "p_value": "p_value", "lower": "lower", "upper": "upper"}
+        return {
+            "family": self.family,
+            "formula": self.schema.formula,
+            "rows": self.schema.counts._asdict(),
+            "converged": self.converged,
+            "loglik": self.loglik,
+            "aic": self.aic,
+            "bic": self.bic,
+            **{key: as_dicts(self.schema, wald[column]) for key, column in columns.items()},
+            "optima": [{"loglik": one.loglik, "coef": as_dicts(self.schema, one.params)} for one in self.optima],
+            "notes": list(self.notes),
+        }
 
     def __repr__(self) -> str:
         return f"<betajax.Fit {self.family}: {self.schema.formula or 'arrays'}, {self.nobs} rows, loglik {self.loglik:.3f}>"
@@ -183,5 +202,7 @@ class Fit:
             str(content["cov"]),
             str(content["method"]),
             tuple(map(str, content["notes"])),
-            stored_correction=Correction(*(storage.array(content["correction"][key], size) for key in Correction._fields)),
+            stored_correction=Correction(
+                *(storage.array(content["correction"][key], size) for key in Correction._fields)
+            ),
         )

@@ -31,7 +31,17 @@ def fit_from_search(dataset: Dataset, outcome: Outcome, rank: str, cov: str) -> 
     root = np.linalg.solve(factor, basis.T)
     notes = (*_on_maxima(optima), *_on_failures(dataset, outcome, outcome.value[peaks[order[0]]]), *_on_size(dataset))
     best = optima[0]
-    return Fit(schema, best.params, root.T @ root, best.loglik, optima, cov, "maximum likelihood", notes, Training(dataset, point))
+    return Fit(
+        schema,
+        best.params,
+        root.T @ root,
+        best.loglik,
+        optima,
+        cov,
+        "maximum likelihood",
+        notes,
+        Training(dataset, point),
+    )
 
 
 def _on_maxima(optima: list[Optimum]) -> list[str]:
@@ -43,7 +53,9 @@ def _on_maxima(optima: list[Optimum]) -> list[str]:
         "(see fit.optima). That often means a term is missing. The first is shown: "
     )
     if any(other.loglik > chosen.loglik for other in optima):
-        return [note + "it has the most mass, but is not the highest, which is a narrower spike. rank='loglik' takes that."]
+        return [
+            note + "it has the most mass, but is not the highest, which is a narrower spike. rank='loglik' takes that."
+        ]
     if any(other.log_mass > chosen.log_mass for other in optima):
         return [note + "it is the highest, but a wider one has more mass. rank='mass' takes that."]
     return [note + "it is the highest and has the most mass."]
@@ -63,4 +75,6 @@ def _on_size(dataset: Dataset) -> list[str]:
     rows, size = dataset.schema.counts.used, sum(dataset.schema.sizes)
     if rows >= _FEW_ROWS_PER_PARAMETER * size:
         return []
-    return [f"With {counted(rows, 'row')} for {counted(size, 'parameter')}, maximum likelihood overstates the precision."]
+    return [
+        f"With {counted(rows, 'row')} for {counted(size, 'parameter')}, maximum likelihood overstates the precision."
+    ]

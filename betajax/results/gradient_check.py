@@ -56,7 +56,9 @@ def compare_derivatives(dataset: Dataset, point: np.ndarray) -> GradientCheck:
     family, rows = dataset.schema.family, dataset.packed.rows
     ours, plain = jax.device_get((evaluate(family, rows, point, np.float64(1)), by_autodiff(family, rows, point)))
     if not all(np.isfinite(part).all() for part in plain):
-        raise DataError("The textbook formula is not finite at these coefficients, so it cannot check them. Pass others.")
+        raise DataError(
+            "The textbook formula is not finite at these coefficients, so it cannot check them. Pass others."
+        )
     weight = dataset.total_weight
     scale = np.sqrt(np.abs(plain.curvature.diagonal()) + 1e-12 * weight)
     # The textbook formula itself loses digits in proportion to the precision.

@@ -1,9 +1,11 @@
 """Wald tests and confidence intervals."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from betajax.core.likelihood import location_information, split
-from betajax.core.small_sample import Correction, correct_location
+from betajax.core.likelihood import normal_approximations
+from betajax.core.small_sample import Correction, Slice, constant_precision, varying_precision
 from betajax.data.dataset import Dataset
 from betajax.errors import DataError
 
@@ -12,28 +14,17 @@ def no_correction(size: int) -> Correction:
     return Correction(np.zeros(size), np.ones(size), np.full(size, np.inf))
 
 
-def small_sample_correction(dataset: Dataset, whitened: np.ndarray, observed: bool) -> Correction:
+def small_sample_correction(dataset: Dataset, point: np.ndarray, observed: bool) -> Correction:
     family, packed, sizes = dataset.schema.family, dataset.packed, dataset.schema.sizes
-    rows, location_size = dataset.schema.counts.used, sizes[0]
-    residual_df = rows - location_size
-    correction = Correction(
-        np.zeros(len(whitened)), np.full(len(whitened), np.sqrt(rows / residual_df)), np.full(len(whitened), residual_df, float)
-    )
-    bias, inflation, df = (split(field, sizes) for field in correction)
+    rows, bases = dataset.schema.counts.used, [whitening.basis for whitening in dataset.whitenings]
+    if packed.rows.blocks.has_constant_spread:
+        slope = family.precision_power * family.spread_link.dlog(point[sizes[0]])
+        return constant_precision(np, rows, sizes, slope / bases[1][0, 0])
 
-    slope = family.precision_power * family.spread_link.dlog(dataset.predictors(whitened)[1])
-    spread_basis, upper = np.linalg.qr(packed.matrix(1) * np.reshape(slope, (-1, 1)))
-    leverage = np.full(rows, location_size / rows)
-    if np.ptp(spread_basis, axis=0).max() > 1e-9:
-        information = packed.layout.unpack(np.asarray(location_information(family, packed.rows, whitened)))
-        weighted_design = packed.matrix(0) * np.sqrt(information)[:, None]
-        inflation[0][:], df[0][:], leverage = correct_location(
-            weighted_design, spread_basis, dataset.whitenings[0].basis.T, observed
-        )
-    # Maximum likelihood overstates each row's log-precision by about its leverage.
-    overstatement = leverage * np.log(rows / residual_df) * rows / location_size
-    bias[1][:] = dataset.whitenings[1].basis @ np.linalg.solve(upper, spread_basis.T @ overstatement)
-    return correction
+    def slices() -> Iterator[Slice]:
+        return (Slice(*map(np.asarray, normal_approximations(family, shard, point))) for shard in packed.shards())
+
+    return varying_precision(np, rows, slices, bases, observed)
 
 
 def require_level(level: float) -> None:

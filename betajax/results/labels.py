@@ -29,6 +29,10 @@ def by_submodel(schema: Schema, vector: np.ndarray) -> dict[str, pd.Series]:
     }
 
 
+def as_dicts(schema: Schema, vector: np.ndarray) -> dict[str, dict[str, float]]:
+    return {submodel: series.to_dict() for submodel, series in by_submodel(schema, vector).items()}
+
+
 def full_index(schema: Schema) -> pd.MultiIndex:
     pairs = [(submodel, name) for submodel, names in schema.terms.items() for name in names]
     return pd.MultiIndex.from_tuples(pairs, names=["submodel", "term"])

@@ -107,7 +107,9 @@ def load(path: PathLike, readers: Mapping[str, Callable[[Schema, Any], Stored]])
     try:
         document = json.loads(content)
     except (ValueError, RecursionError) as error:
-        raise DataError(f"{path} is not a saved betajax model, or is damaged: it is not valid JSON ({error}).") from error
+        raise DataError(
+            f"{path} is not a saved betajax model, or is damaged: it is not valid JSON ({error})."
+        ) from error
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise DataError(f"{path} is not a saved betajax model. Save one with fit.save() or `betajax fit --output`.")
     version = document.get("version")

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from betajax.data.schema import Schema
-from betajax.wording import counted
+from betajax.wording import aligned, counted, printable
 
 _WIDTH = 100
 
@@ -49,25 +49,18 @@ class Summary(str):
         return self._html
 
 
-def printable(text: str) -> str:
-    """Keep control characters in users' names from acting on the terminal."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
-def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    """Lines of a table with its first column to the left and the others to the right."""
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in cells]
-
-
 def _html_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]], align: str) -> str:
     def line(cells: Sequence[str], tag: str) -> str:
         sides = ["left", *[align] * len(cells)]
-        inner = (f'<{tag} style="text-align:{side}">{html.escape(cell)}</{tag}>' for cell, side in zip(cells, sides, strict=False))
+        inner = (
+            f'<{tag} style="text-align:{side}">{html.escape(cell)}</{tag}>'
+            for cell, side in zip(cells, sides, strict=False)
+        )
         return f"<tr>{''.join(inner)}</tr>" if cells else ""
 
-    caption = f'<caption style="text-align:left;caption-side:top"><b>{html.escape(title)}</b></caption>' if title else ""
+    caption = (
+        f'<caption style="text-align:left;caption-side:top"><b>{html.escape(title)}</b></caption>' if title else ""
+    )
     return f"<table>{caption}{line(header, 'th')}{''.join(line(row, 'td') for row in rows)}</table>"
 
 

@@ -26,7 +26,9 @@ _LEAD_CONTRACTION = 0.4
 
 
 class Objective(NamedTuple):
-    evaluate: Callable[[Array, Any], Evaluation]  # the curvature runs from a positive definite stand-in (0) to exact (1)
+    evaluate: Callable[
+        [Array, Any], Evaluation
+    ]  # the curvature runs from a positive definite stand-in (0) to exact (1)
     value_and_gradient: Callable[[Array], tuple[Array, Array]]
 
 

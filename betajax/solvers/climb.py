@@ -113,7 +113,9 @@ def advance(policy: Policy, direction: Direction, state: Climb, found: Evaluatio
     ):
         status = jnp.where(condition, np.int32(verdict), status)
 
-    fallback = jnp.where(state.indefinite, jnp.clip(jnp.where(definite, 0.25, 16.0) * state.fallback, 1e-9, 1), state.fallback)
+    fallback = jnp.where(
+        state.indefinite, jnp.clip(jnp.where(definite, 0.25, 16.0) * state.fallback, 1e-9, 1), state.fallback
+    )
     outcome = Outcome(
         # The last Newton step is too short to need checking, and squares the remaining error.
         jnp.where(accepted, trial + jnp.where(status == Status.CONVERGED, newton.step, 0.0), point),

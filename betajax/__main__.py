@@ -1,0 +1,3 @@
+from betajax.cli import main
+
+main()

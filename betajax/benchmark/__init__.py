@@ -1,0 +1,1 @@
+"""`betajax bench`: workloads on simulated data, timed beside any peers and checked as they are timed."""

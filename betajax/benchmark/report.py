@@ -1,0 +1,34 @@
+"""Benchmark results as a table."""
+
+from typing import Any
+
+from betajax.wording import aligned
+
+
+def _duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "-"
+    return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{seconds * 1e3:.3g} ms"
+
+
+def as_table(results: dict[str, Any]) -> str:
+    machine = results["machine"]
+    rows = [["case", "device", "first call", "compile", "warm", "peak memory", "answer", "speed-up", "target"]]
+    notes = []
+    for case in results["cases"]:
+        times = [_duration(case[key]) for key in ("first_call_s", "compile_s", "warm_s")]
+        memory = f"{case['peak_memory_mb']:,.0f} MB" if case["peak_memory_mb"] else "-"
+        rows.append([case["label"], case["device"], *times, memory, "ok" if case["correct"] else "WRONG", "", ""])
+        for index, peer in enumerate(case["peers"]):
+            target = f"{case['case']['target']:g}x" if case["case"]["target"] and not index else ""
+            if "skipped" in peer:
+                notes.append(f"{peer['name']} was skipped: {peer['skipped']}")
+            else:
+                times = [_duration(peer["first_call_s"]), "", _duration(peer["warm_s"])]
+                rows.append([f"  {peer['name']}", "", *times, "", peer["answer"], f"{peer['speedup']:.3g}x", target])
+        notes += [f"{case['label']}: {name} {value:,.6g}" for name, value in case["figures"].items()]
+    heading = (
+        f"betajax {machine['betajax']}, jax {machine['jax']}, Python {machine['python']}; "
+        f"{machine['processor']}, {machine['cores']} cores"
+    )
+    return "\n".join([heading, "", *aligned(rows), "", *dict.fromkeys(notes)]).rstrip()

@@ -1,0 +1,55 @@
+"""The simulated problems that workloads share."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from betajax.benchmark.suite import Case
+from betajax.core.families import make_family
+from betajax.wording import require_whole
+
+_CORRELATION = 0.3
+_PRECISION = 20.0
+
+
+class Problem(NamedTuple):
+    y: np.ndarray
+    X: np.ndarray
+    Z: np.ndarray
+
+    def table(self) -> tuple[str, pd.DataFrame]:
+        """The same problem as a formula and a table."""
+        parts = [
+            {f"{prefix}{index}": design[:, index] for index in range(1, design.shape[1])}
+            for prefix, design in (("x", self.X), ("z", self.Z))
+        ]
+        formula = "y ~ " + " | ".join(" + ".join(part) or "1" for part in parts)
+        return formula, pd.DataFrame({"y": self.y, **parts[0], **parts[1]})
+
+
+def design(generator: np.random.Generator, rows: int, terms: int) -> np.ndarray:
+    """An intercept, then standard normal features with equal correlations."""
+    matrix = generator.normal(scale=np.sqrt(1 - _CORRELATION), size=(rows, terms))
+    matrix += generator.normal(scale=np.sqrt(_CORRELATION), size=(rows, 1))
+    matrix[:, 0] = 1
+    return matrix
+
+
+def response(generator: np.random.Generator, family_name: str, X: np.ndarray, Z: np.ndarray) -> np.ndarray:
+    """One response with new coefficients, and a precision near 20."""
+    family = make_family(family_name)
+    eta = X @ generator.normal(scale=0.5 / np.sqrt(X.shape[1]), size=X.shape[1])
+    log_precision = np.log(_PRECISION) + Z[:, 1:] @ generator.normal(
+        scale=0.3 / np.sqrt(Z.shape[1]), size=Z.shape[1] - 1
+    )
+    y = family.simulate(generator, [eta, log_precision / family.precision_power])
+    return np.clip(y, 1e-12, 1 - 1e-12) if family_name == "beta" else y  # a far draw can round to a bound
+
+
+def problem(case: Case, seed_offset: int = 0) -> Problem:
+    for name in ("rows", "mean_terms", "precision_terms"):
+        require_whole(name, getattr(case, name), least=1)
+    generator = np.random.default_rng([case.seed, seed_offset])
+    X, Z = design(generator, case.rows, case.mean_terms), design(generator, case.rows, case.precision_terms)
+    return Problem(response(generator, case.family, X, Z), X, Z)

@@ -1,0 +1,147 @@
+"""Runs one case and prints its result as JSON. `suite` starts one such process per case."""
+
+import importlib.util
+import json
+import platform
+import re
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import jax
+
+import betajax as bj
+from betajax.benchmark.suite import Case
+from betajax.benchmark.workloads import WORKLOADS, Workload
+from betajax.core.threads import core_count
+from betajax.wording import require_choice
+
+_ROUNDS = 5
+_SETTLE_SECONDS = 0.2  # lets the last contestant's BLAS threads stop spinning
+_SAME_ANSWER = 1e-6
+
+
+class Contestant:
+    """`run` returns a score. One that times itself, such as a run in R, returns (score, seconds)."""
+
+    def __init__(self, run: Callable[[], Any]) -> None:
+        self.run = run
+        self.times: list[float] = []
+        self.first_call = self._once()
+
+    def _once(self) -> float:
+        started = time.perf_counter()
+        result = self.run()
+        self.score, seconds = result if isinstance(result, tuple) else (result, time.perf_counter() - started)
+        return seconds
+
+    def take_turn(self, budget: float, share: float) -> None:
+        """Run for a share of the budget, and at least once, unless the budget is long spent."""
+        if sum(self.times) > 3 * budget:
+            return
+        time.sleep(_SETTLE_SECONDS)
+        deadline = time.perf_counter() + budget * share
+        self.times.append(self._once())
+        while time.perf_counter() < deadline:
+            self.times.append(self._once())
+
+    @property
+    def warm(self) -> float:
+        return statistics.median(self.times)
+
+
+def _peer_contestants(case: Case, workload: Workload, folder: Path) -> dict[str, Contestant | str]:
+    """Each file in bench/peers has a function per workload that it offers. A str is why a peer was skipped."""
+    files = {path.stem.replace("_", "-"): path for path in sorted((folder / "peers").glob("*.py"), reverse=True)}
+    peers: dict[str, Contestant | str] = {}
+    for name in files if case.peers is None else case.peers:
+        require_choice("peer", name, files)
+        spec = importlib.util.spec_from_file_location(f"betajax_peer_{name}", files[name])
+        assert spec is not None
+        assert spec.loader is not None
+        module = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+            adapter = getattr(module, case.workload.replace("-", "_"), None)
+            if adapter and case.family in module.FAMILIES:
+                peers[name] = Contestant(adapter(workload.problem, case))
+        except ImportError as error:
+            peers[name] = str(error)
+    return peers
+
+
+def _peak_memory_mb(children: bool) -> float | None:
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN if children else resource.RUSAGE_SELF).ru_maxrss
+    return peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+
+
+def _machine() -> dict[str, Any]:
+    cpuinfo = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    return {
+        "processor": model[1] if model else platform.processor() or platform.machine(),
+        "cores": core_count(),
+        "python": platform.python_version(),
+        "jax": jax.__version__,
+        "betajax": bj.__version__,
+    }
+
+
+def _compare(name: str, peer: Contestant | str, ours: Contestant) -> dict[str, Any]:
+    if isinstance(peer, str):
+        return {"name": name, "skipped": peer}
+    lead = (peer.score - ours.score) / max(abs(ours.score), 1)
+    answer = "better" if lead > _SAME_ANSWER else "same" if lead >= -_SAME_ANSWER else "worse"
+    times = {"first_call_s": peer.first_call, "warm_s": peer.warm, "speedup": peer.warm / ours.warm}
+    return {"name": name, **times, "answer": answer}
+
+
+def measure(case: Case, peers_folder: Path | None, scratch: Path) -> dict[str, Any]:
+    require_choice("workload", case.workload, WORKLOADS)
+    workload = WORKLOADS[case.workload](case, scratch)
+    events: list[str] = []
+    jax.monitoring.register_event_duration_secs_listener(lambda event, duration_secs, **_: events.append(event))
+    ours = Contestant(workload.run)
+    compilations = sum(event.endswith("backend_compile_duration") for event in events)
+    memory = _peak_memory_mb(children=not workload.in_process)
+
+    peers = _peer_contestants(case, workload, peers_folder) if peers_folder else {}
+    # Turns alternate, so that a change in the machine's speed touches every contestant alike.
+    for _ in range(_ROUNDS):
+        for contestant in (ours, *peers.values()):
+            if isinstance(contestant, Contestant):
+                contestant.take_turn(case.seconds, 1 / _ROUNDS)
+    comparisons = [_compare(name, peer, ours) for name, peer in peers.items()]
+    return {
+        "label": case.label,
+        "case": asdict(case),
+        "machine": _machine(),
+        "device": jax.devices()[0].device_kind,
+        "first_call_s": ours.first_call,
+        "compile_s": max(ours.first_call - ours.warm, 0.0) if workload.in_process else None,
+        "compilations": compilations if workload.in_process else None,
+        "warm_s": ours.warm,
+        "peak_memory_mb": memory,
+        "correct": workload.check() and all(peer.get("answer") != "better" for peer in comparisons),
+        "figures": workload.figures,
+        "peers": comparisons,
+    }
+
+
+if __name__ == "__main__":
+    request = json.loads(sys.argv[1])
+    with tempfile.TemporaryDirectory(prefix="betajax-bench-") as scratch:
+        try:
+            outcome = measure(Case(**request["case"]), request["peers"] and Path(request["peers"]), Path(scratch))
+        except (bj.DataError, bj.FitError) as error:
+            outcome = {"error": str(error)}
+    print(json.dumps(outcome))

@@ -1,0 +1,106 @@
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import betajax as bj
+from tests import simulated
+from tests.shared import SHARED, needs_shared, reference
+from tests.simulated import FORMULA
+
+FRAME = simulated.table()
+
+
+@pytest.fixture(autouse=True)
+def data_file(tmp_path):
+    FRAME.to_csv(tmp_path / "data.csv", index=False)
+
+
+def test_fit_then_predict(betajax):
+    expected = bj.Model(FORMULA, FRAME).fit()
+    status, out, err = betajax("fit", "data.csv", "--formula", FORMULA, "--json", "--output", "model.json")
+    assert (status, err) == (0, "Saved the model to model.json\n")
+    assert json.loads(out)["loglik"] == expected.loglik
+    assert json.loads(out)["coef"]["precision"] == expected.coef["precision"].to_dict()
+
+    Path("new.csv").write_text("id;x;z\n007;0,5;1\n=1;;2\n")
+    status, out, err = betajax("predict", "model.json", "new.csv", "--what", "mean", "-q", 0.9, "--keep", "id")
+    found, new = pd.read_csv(io.StringIO(out)), {"x": [0.5, np.nan], "z": [1, 2]}
+    assert found["id"].tolist() == ["007", "'=1"]
+    assert_allclose(found["mean"], expected.predict(new))
+    assert_allclose(found["q0.9"], expected.predict(new, "quantile", q=0.9))
+    assert "1 row with a missing predictor" in err
+    assert json.loads(betajax("predict", "model.json", "new.csv", "--json").out)["mean"][1] is None
+
+
+def test_a_config_finds_its_data_and_yields_to_flags(betajax):
+    Path("configs").mkdir()
+    Path("configs/fit.toml").write_text(f'data = "../data.csv"\nformula = "{FORMULA}"\nbounds = [-1, 2]\njson = true\n')
+    for flags, bounds in [((), (-1, 2)), (("--bounds", -3, 3), (-3, 3))]:
+        found = json.loads(betajax("fit", "configs/fit.toml", *flags).out)
+        assert found["loglik"] == bj.Model(FORMULA, FRAME, bounds=bounds).fit().loglik
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ('data = "data.csv"\nformla = "y ~ x"', "Unknown key 'formla' in fit.toml. Did you mean 'formula'?"),
+        ('data = "data.csv"\nbounds = [1]', "'bounds' in fit.toml must be a list of 2 values"),
+        ('data = "data.csv"\nseed = "one"', "must be a whole number"),
+        ('formula = "y ~ x"', "needs the key 'data'"),
+        ("data = data.csv", "not valid TOML"),
+        ("""data = "data.csv"\nformula = "y ~ open('marker', 'w')" """, "not a function that formulas allow"),
+    ],
+)
+def test_a_bad_config_exits_with_two(betajax, config, message):
+    Path("fit.toml").write_text(config)
+    status, out, err = betajax("fit", "fit.toml")
+    assert (status, out) == (2, "")
+    assert message in err
+    assert not Path("marker").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["fit", "absent.csv", "-f", FORMULA], "Cannot read absent.csv"),
+        (["fit", "data.csv"], "Give --formula"),
+        (["fit", "data.csv", "-f", "x ~ z"], "outside the bounds"),
+        (["fit", "data.csv", "-f", FORMULA, "-o", "data.csv"], "also an input"),
+        (["fit", "data.csv", "-f", FORMULA, "-o", "absent/model.json"], "folder does not exist"),
+        (["fit", "data.csv", "-f", FORMULA, "--starts", "many"], "number of starts"),
+        (["predict", "data.csv", "data.csv"], "not a saved betajax model"),
+    ],
+)
+def test_bad_input_exits_with_two(betajax, arguments, message):
+    status, out, err = betajax(*arguments)
+    assert (status, out) == (2, "")
+    assert message in err
+
+
+def test_a_cache_that_others_can_write_is_not_used(tmp_path):
+    (tmp_path / "shared").mkdir()
+    (tmp_path / "shared").chmod(0o777)
+    assert bj.enable_compilation_cache(tmp_path / "shared") is None
+    assert bj.enable_compilation_cache(tmp_path / "data.csv" / "below") is None
+
+
+def test_bench_reports_times_memory_and_peers(betajax):
+    Path("suite.toml").write_text('[[case]]\nmean_terms = 3\nseconds = 0.01\npeers = ["statsmodels"]\ntarget = 3')
+    status, out, _ = betajax("bench", "suite.toml", "--output", "result.json")
+    (case,) = json.loads(Path("result.json").read_text())["cases"]
+    assert (status, case["correct"], case["compilations"], case["device"]) == (0, True, 1, "cpu")
+    assert min(case["compile_s"], case["warm_s"], case["peak_memory_mb"]) > 0
+    assert "fit 200 x 3 + 2" in out
+
+
+@needs_shared
+def test_the_main_job_on_real_listening_test_data(betajax):
+    formula = "mos ~ vnsim * degradation | vnsim + degradation"
+    status, out, _ = betajax("fit", SHARED / "data/tcd_voip.csv", "--formula", formula, "--bounds", 1, 5)
+    assert status == 0
+    assert f"{reference('tcd_ml_varprec')['loglik'] - 381 * np.log(4):.3f}" in out

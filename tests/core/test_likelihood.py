@@ -1,0 +1,85 @@
+import concurrent.futures
+import subprocess
+import sys
+from dataclasses import replace
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+from scipy.special import expit
+from statsmodels.othermod.betareg import BetaModel
+
+import betajax as bj
+from betajax.core.families.beta import Beta
+from tests import simulated
+
+
+@pytest.mark.parametrize("rows", [7, 256, 257, 2048, 2049])
+def test_derivatives_match_statsmodels_across_block_edges(rows):
+    y, X, Z = simulated.arrays(simulated.table(rows))
+    model, peer = bj.Model.from_arrays(y, X, Z), BetaModel(y, X, exog_precision=Z)
+    coef = np.array([0.1, 0.5, -0.2, 2.5, 0.3])
+    assert model.loglik(coef) == pytest.approx(peer.loglike(coef), rel=1e-11)
+    assert_allclose(model.gradient(coef), peer.score(coef), rtol=1e-9)
+    assert_allclose(model.information(coef), -peer.hessian(coef, observed=True), rtol=1e-9)
+    assert_allclose(model.information(coef, "expected"), -peer.hessian(coef, observed=False), rtol=1e-9)
+
+
+def test_loglik_is_the_weighted_density_in_the_users_units():
+    frame = simulated.table().assign(score=lambda t: 1 + 4 * t.y, w=lambda t: np.exp(t.x))
+    model = bj.Model("score ~ x + offset(z / 2) | z + offset(x)", frame, bounds=(1, 5), weights="w")
+    mu, phi = expit(0.1 + 0.5 * frame.x + frame.z / 2), np.exp(2 + 0.3 * frame.z + frame.x)
+    expected = frame.w @ stats.beta.logpdf(frame.score, mu * phi, (1 - mu) * phi, loc=1, scale=4)
+    assert model.loglik({"mean": [0.1, 0.5], "precision": {"z": 0.3, "Intercept": 2}}) == pytest.approx(
+        expected, rel=1e-12
+    )
+
+
+@pytest.mark.parametrize("options", [{}, {"family": "logit-normal"}, {"family": "gaussian", "link": "logit"}], ids=str)
+def test_check_gradients_passes(options):
+    check = bj.check_gradients(bj.Model(simulated.FORMULA, simulated.table(), **options))
+    assert check
+    assert max(check.loglik, check.gradient, check.hessian) < 1e-11
+
+
+def test_check_gradients_catches_a_wrong_score():
+    class Wrong(Beta):
+        def row_terms(self, response, predictors):
+            terms = super().row_terms(response, predictors)
+            return terms._replace(score=(terms.score[0] + 1e-4, terms.score[1]))
+
+    model = bj.Model(simulated.FORMULA, simulated.table())
+    model.dataset = replace(model.dataset, schema=replace(model.dataset.schema, family=Wrong("logit")))
+    assert "DIFFER" in str(bj.check_gradients(model))
+
+
+def test_stirling_is_near_at_high_precision_and_says_so():
+    frame = simulated.table(precision=(8, 0))
+    exact, plain = (bj.Model(simulated.FORMULA, frame, approximation=name).fit() for name in (None, "stirling"))
+    assert 0 < np.abs(exact.params - plain.params).max() < 1e-3
+    assert "Stirling" in plain.summary()
+
+
+def test_threads_compute_in_double_precision():
+    model = bj.Model(simulated.FORMULA, simulated.table())
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        assert pool.submit(model.fit).result().loglik == model.fit().loglik
+    assert not jax.config.jax_enable_x64
+
+
+def test_no_global_setting_changes_and_a_loop_compiles_once():
+    script = """
+import jax, numpy as np
+before, compiles = dict(jax.config.values), []
+jax.monitoring.register_event_duration_secs_listener(lambda event, *a, **k: compiles.append(event))
+import betajax as bj
+generator = np.random.default_rng(0)
+for rows in generator.integers(100, 1001, 100):
+    X = np.column_stack([np.ones(rows), generator.normal(size=rows)])
+    bj.Model.from_arrays(generator.beta(8, 5, rows), X, X).fit().stderr
+assert all(jax.config.values[key] == value for key, value in before.items())
+print(sum(event.endswith("backend_compile_duration") for event in compiles))
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout.strip() == b"1"

@@ -1,0 +1,74 @@
+import pandas as pd
+import pytest
+from pandas.testing import assert_frame_equal
+
+import betajax as bj
+
+CLEAN = "score,qualité,condition\n0.25,1.5,None\n0.5,-2.25,écho\n,3,None\n0.125,1e-3,a b\n"
+EXPECTED = pd.DataFrame(
+    {"score": [0.25, 0.5, None, 0.125], "qualité": [1.5, -2.25, 3, 1e-3], "condition": ["None", "écho", "None", "a b"]}
+)
+EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
+
+SAVED = {
+    "clean": CLEAN.encode(),
+    "bom": CLEAN.encode("utf-8-sig"),
+    "cp1252": CLEAN.encode("cp1252"),
+    "utf-16 with tabs": CLEAN.replace(",", "\t").encode("utf-16"),
+    "crlf": CLEAN.replace("\n", "\r\n").encode(),
+    "cr": CLEAN.replace("\n", "\r").encode(),
+    "semicolons": CLEAN.replace(",", ";").encode(),
+    "decimal commas": EUROPEAN.encode("cp1252"),
+    "tabs and decimal commas": EUROPEAN.replace(";", "\t").encode(),
+    "title": f"Listening test, second run\n\n{CLEAN}".encode(),
+    "padded title": f"Listening test;;\n;;\n{EUROPEAN}".encode(),
+    "excel's separator line": f"sep=;\n{EUROPEAN}".encode(),
+    "empty rows": (CLEAN.replace("\n0.5", "\n\n,,\n0.5") + ",,\n\n").encode(),
+    "trailing separators": CLEAN.replace("\n", ",\n").encode(),
+    "spaces": CLEAN.replace(",", " , ").encode(),
+    "minus sign": CLEAN.replace("-2", "\N{MINUS SIGN}2").encode(),
+    **{
+        f"missing as {word}": CLEAN.replace("\n,3", f"\n{word},3").encode()
+        for word in ("NA", "n/a", "-", ".", "None", "#N/A")
+    },
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_a_file_as_saved_reads_as_the_clean_one(name, tmp_path):
+    (tmp_path / "table.csv").write_bytes(SAVED[name])
+    assert_frame_equal(bj.read_table(tmp_path / "table.csv"), EXPECTED, check_dtype=False)
+
+
+def test_parquet_and_excel(tmp_path):
+    EXPECTED.to_parquet(tmp_path / "table.parquet")
+    with pd.ExcelWriter(tmp_path / "table.XLSX", engine="openpyxl") as book:
+        pd.DataFrame([["A title"]]).to_excel(book, header=False, index=False)
+        EXPECTED.to_excel(book, startrow=2, index=False)
+    for name in ("table.parquet", "table.XLSX"):
+        assert_frame_equal(bj.read_table(tmp_path / name), EXPECTED, check_dtype=False)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("t.csv", b"", "is empty"),
+        ("t.csv", bytes(range(256)), "is not text"),
+        ("t.csv", b"y,x\n0.1,1\n0.2,2\n0.3,3,5\n0.4,4\n", "does not split into 2 columns"),
+        ("t.csv", b"y,x\n0.3,3,5\n0.1,1\n0.2,2\n0.4,4\n", "does not split into 2 columns"),
+        ("t.csv", b"y,x\n0,3,3,5\n0,1,1,5\n0,2,2,5\n", "does not split into 2 columns"),
+        ("t.csv", b"y\tx\n0.1\t1,234\n0.2\t2,500\n0.4\t17\n", "'1,234'"),
+        ("t.csv", b"y;x\n0,1;1.234\n0,2;2.500\n0,4;17\n", "'1.234'"),
+        ("t.parquet", b"y,x\n", "not a readable Parquet"),
+        ("t.xlsx", b"y,x\n", "not a readable Excel"),
+    ],
+)
+def test_an_unclear_file_is_refused(name, content, message, tmp_path):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(bj.DataError, match=message):
+        bj.Model("y ~ x", tmp_path / name)
+
+
+def test_written_text_is_no_spreadsheet_formula(tmp_path):
+    bj.write_table(pd.DataFrame({"=name": ["=1+1", "@x", "-2", "ok"], "value": [-1.5, 2, 3, 4]}), tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_text() == "'=name,value\n'=1+1,-1.5\n'@x,2.0\n-2,3.0\nok,4.0\n"
