@@ -79,8 +79,7 @@ class Model:
         return dict(self.dataset.schema.terms)
 
     def __repr__(self) -> str:
-        schema = self.dataset.schema
-        return f"<betajax.Model {schema.family.name}: {schema.formula or 'arrays'}, {schema.counts.used} rows>"
+        return f"<betajax.Model {self.dataset.schema}>"
 
     def fit(
         self, *, starts: Any = "auto", optimizer: str = "auto", cov: str = "observed", rank: str = "mass", seed: int = 0

@@ -17,4 +17,8 @@ def table(rows=200, seed=0, mean=(0.3, 0.6, -0.4), precision=(3.0, 0.4)):
 
 def arrays(frame):
     ones = np.ones(len(frame))
-    return frame["y"].to_numpy(), np.column_stack([ones, frame["x"], frame["z"]]), np.column_stack([ones, frame["z"]])
+    return (
+        frame["y"].to_numpy(copy=True),
+        np.column_stack([ones, frame["x"], frame["z"]]),
+        np.column_stack([ones, frame["z"]]),
+    )

@@ -1,6 +1,7 @@
 """The command line. Results go to stdout; notes, progress and errors go to stderr."""
 
 import gc
+import io
 import sys
 
 from betajax.errors import DataError, FitError
@@ -13,6 +14,8 @@ def main() -> None:
     gc.set_threshold(1_000_000)
     from betajax.cli.app import app
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         app(prog_name="betajax")
     except (DataError, FitError) as error:

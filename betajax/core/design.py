@@ -1,7 +1,7 @@
 """A design as an operator on one block of rows. Estimators never index its storage."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax.numpy as jnp
 from jax import Array
@@ -24,7 +24,7 @@ class Design(Protocol):
 
 
 class Dense(NamedTuple):
-    columns: Array  # (terms, rows): rows last, so that loops over them vectorise
+    columns: Any  # (terms, rows): rows last, so that loops over them vectorise
 
     @property
     def terms(self) -> int:

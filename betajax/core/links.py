@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from betajax.core.special import LOG_2PI, fast_log, log_of_positive
+from betajax.core.special import LOG_2PI, fast_log, log_of_positive, log_ratio
 
 
 class Mean(NamedTuple):
@@ -111,7 +111,7 @@ def _probit_expand(eta: Array) -> Mean:
 
 
 def _log_of_first(mu: Array, nu: Array) -> Array:
-    return jnp.where(mu < nu, log_of_positive(mu), jnp.log1p(-nu))
+    return log_ratio(-nu, 1.0, log_of_positive(mu))
 
 
 def _cloglog_forward(mu: Array, nu: Array) -> Array:

@@ -25,9 +25,9 @@ class Block(NamedTuple):
     """Some rows. Each array has rows on its last axis. Padding has weight zero, and its values are ignored."""
 
     response: Any
-    weights: Array
+    weights: Any
     designs: tuple[Design, ...]
-    offsets: tuple[Array | None, ...]
+    offsets: tuple[Any, ...]  # None where a submodel has none
 
     @property
     def has_constant_spread(self) -> bool:

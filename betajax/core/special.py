@@ -68,7 +68,7 @@ def log_of_positive(x: Array) -> Array:
 log_of_positive.defjvps(lambda tangent, _, x: tangent / x)
 
 
-def log_ratio(difference: Array, base: Array, difference_of_logs: Array) -> Array:
+def log_ratio(difference: Array, base: Any, difference_of_logs: Array) -> Array:
     """ln((base + difference) / base): by series where the difference of the two logarithms would cancel."""
     near = jnp.abs(difference) < _LOG1P_RADIUS * base
     ratio = difference / jnp.where(near, base, 1.0)

@@ -187,9 +187,10 @@ def dataset_from_arrays(
     matrices = []
     for index, submodel in enumerate(family.submodels):
         design = designs[index] if index < len(designs) else None
-        named = (("Intercept",), np.ones((count, 1))) if design is None else arrays.as_matrix(design, submodel, count)
+        intercept = (("Intercept",), np.ones((count, 1)))
+        names, values = intercept if design is None else arrays.as_matrix(design, submodel, count)
         offset = arrays.as_vector(offsets[submodel], f"{submodel} offset", count) if submodel in offsets else None
-        matrices.append(arrays.with_gram(Matrix(*named, offset)))
+        matrices.append(arrays.with_gram(Matrix(names, values, offset)))
 
     missing = np.isnan(response)
     suspect = [index for index, matrix in enumerate(matrices) if not arrays.all_finite(matrix)]

@@ -224,8 +224,8 @@ class Encoder:
         count = len(found.levels)
         if count > limits.FACTOR_LEVELS or count == len(found.codes) > 20:
             raise DataError(
-                f"'{label}' has {count:,} levels in {len(found.codes):,} rows, so it looks like an identifier. A factor "
-                f"may have up to {limits.FACTOR_LEVELS:,} levels, and fewer than rows. Leave it out of the formula."
+                f"'{label}' has {count:,} levels in {len(found.codes):,} rows, so it looks like an identifier. "
+                f"A factor may have up to {limits.FACTOR_LEVELS:,} levels, and fewer than rows. Leave it out."
             )
         if count == 1:
             raise DataError(f"'{label}' has the single level '{found.levels[0]}' in the rows used. Leave it out.")

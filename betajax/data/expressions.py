@@ -104,8 +104,9 @@ class Expression:
         self.text = text
         self._columns: dict[str, str] = {}
         self._others: dict[str, str] = {}
+        aliased = _TOKEN.sub(self._alias, text).strip()
         try:
-            self._tree = ast.parse(_TOKEN.sub(self._alias, text).strip(), mode="eval").body
+            self._tree = ast.parse(aliased, mode="eval").body
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             raise DataError(
                 f"Cannot read '{text}' in the formula. Put `backticks` around a column name with spaces or symbols."
@@ -196,7 +197,7 @@ class Expression:
             return function(*args, **kwargs)
         if name not in ("scale", "center"):
             sizes = [*args[1:2], *args[3:4] * (name == "bs"), kwargs.get("df"), kwargs.get("degree")]
-            largest = max([np.size(kwargs.get("knots")), *(size for size in sizes if size is not None)])
+            largest = max([np.size(kwargs.get("knots") or []), *(size for size in sizes if size is not None)])
             limits.require_within(limits.BASIS_SIZE, largest, f"The size of '{self.text}'", "Use a smaller basis.")
         return function(*args, **kwargs, _state=state.setdefault(ast.unparse(node), {}))
 

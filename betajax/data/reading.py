@@ -22,6 +22,7 @@ HEAD_LINES = 200
 MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>")
 # These mean "missing" among numbers, but among words they can be levels.
 _MISSING_AMONG_NUMBERS = {"na", "n/a", "n.a.", "nan", "null", "none", "missing", ".", "-", "--", "–", "—", "?"}
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the first that fits; any bytes fit the last
 _SEPARATORS = ("\t", ";", "|", ",", " ")  # a tie goes to the earlier one
 NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 _COULD_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
@@ -73,7 +74,7 @@ def read_table(
     return tidy(frame, dialect.names, dialect.decimal, text_columns)
 
 
-def uneven_rows(path: PathLike, dialect: Dialect, error: Exception) -> DataError:
+def uneven_rows(path: PathLike, dialect: Dialect, error: Exception | str) -> DataError:
     return DataError(
         f"{path} does not split into {len(dialect.names)} columns at {dialect.separator!r}: {str(error).strip()} "
         "Put quotes around values that contain the separator."
@@ -88,10 +89,11 @@ def decode(content: bytes, encoding: str | None, path: PathLike) -> str:
             return content.decode(encoding).removeprefix("\ufeff")
     except (UnicodeError, LookupError) as error:
         raise DataError(f"Cannot read {path} as {encoding}: {error}.") from error
-    best = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
-    if best is None or "\0" in str(best):
+    matches = from_bytes(content, cp_isolation=_ENCODINGS, threshold=1.0)
+    text = next((str(match) for name in _ENCODINGS for match in matches if name in match.could_be_from_charset), "\0")
+    if "\0" in text:
         raise DataError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Name its encoding with --encoding.")
-    return str(best)
+    return text
 
 
 def sniff(text: str, path: PathLike, decimal: str | None = None) -> Dialect:
@@ -121,6 +123,8 @@ def sniff(text: str, path: PathLike, decimal: str | None = None) -> Dialect:
     header = _find_header(rows, path)
     body = [row for row in rows[header + 1 :] if any(row)]
     names = rows[header]
+    if all(map(NUMBER.fullmatch, names)) and header and len(rows[header - 1]) > 1:
+        raise uneven_rows(path, Dialect(separator, ".", rows[header - 1], header), f"Its rows have {len(names)}.")
     if body and all(len(row) == len(names) + 1 and row[-1] for row in body) and separator != ",":
         names = ["", *names]  # R's write.table leaves the row names without a heading
     return Dialect(separator, decimal or _decimal_mark(body, separator), names, header + 1)

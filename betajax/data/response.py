@@ -62,8 +62,8 @@ def unit_response(
         raise DataError(
             f"The response '{name}' lies on its bounds: {counted(len(at_low), 'value')} equal to {bounds.low:g} and "
             f"{len(at_high):,} equal to {bounds.high:g} ({rows_named(np.union1d(at_low, at_high))}), where the "
-            f"{family.name} family has no density. If the scale really reaches further, widen the bounds; if the values "
-            "were rounded, use the unrounded ones; otherwise use family='gaussian', which allows them."
+            f"{family.name} family has no density. If the scale really reaches further, widen the bounds; if the "
+            "values were rounded, use the unrounded ones; otherwise use family='gaussian', which allows them."
         )
     return unit
 

@@ -42,6 +42,9 @@ class Schema:
     constants: tuple[float | None, ...] = ()  # for arrays: the value of each design that is one constant column
     with_offsets: tuple[bool, ...] = ()  # for arrays
 
+    def __str__(self) -> str:
+        return f"{self.family.name}: {self.formula or 'arrays'}, {self.counts.used} rows"
+
     @property
     def sizes(self) -> tuple[int, ...]:
         return tuple(map(len, self.terms.values()))

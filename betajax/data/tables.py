@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from betajax.data.reading import read_table
 from betajax.errors import DataError
 from betajax.wording import quoted, rows_named, suggestion
 
-Column = np.ndarray | pd.Categorical
+Column: TypeAlias = np.ndarray | pd.Categorical
 
 _LOOKS_NUMERIC = re.compile(r"[\s$€£<>(+−-]*[.,]?\d[\d.,'’\s]*([eE][+-]?\d+)?[\s%$€£)]*")
 _NUMERIC_SHARE = 0.8
@@ -90,7 +90,7 @@ def _foreign_columns(source: Any) -> tuple[list[str], Callable[[str], Any]]:
         frame = narwhals.from_native(source, eager_only=True)
     except TypeError as error:
         raise DataError(
-            f"A table must be a pandas, polars or Arrow table, a dict of columns or a path, not {type(source).__name__}."
+            f"Give a pandas, polars or Arrow table, a dict of columns or a path, not {type(source).__name__}."
         ) from error
 
     def fetch(name: str) -> Any:
@@ -133,7 +133,7 @@ class Selection:
                     f"holds {quoted(values, 3)} in {rows_named(self.positions[odd])}. "
                     f"Write plain numbers, and leave missing ones empty.{advice}"
                 )
-        return "its numbers are stored as text or categories. Convert it to numbers."
+        return f"holds text such as {quoted(column[:3])}. Convert it to numbers, with one decimal mark throughout."
 
     def require_plausible_labels(self, name: str) -> None:
         """Refuse to make a factor, unasked, of numbers that were mistyped or labels that differ only in case."""
@@ -144,7 +144,7 @@ class Selection:
         levels = [level for level, count in zip(column.categories, counts, strict=True) if count]
         numeric = np.array([bool(_LOOKS_NUMERIC.fullmatch(level)) for level in levels])
         if numeric.all():
-            mistyped = len(levels) > 10 and not all(level.isdigit() for level in levels)
+            mistyped = not all(level.isdigit() for level in levels)
         else:
             mistyped = counts[counts > 0][numeric].sum() >= _NUMERIC_SHARE * len(column)
         remedy = f"If these are labels, write factor({name if name.isidentifier() else f'`{name}`'})."

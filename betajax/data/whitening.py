@@ -1,8 +1,7 @@
 """A change of basis that makes a design's columns orthonormal, so that no solver sees the predictors' units."""
 
-import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,7 +34,7 @@ def whiten(matrix: Matrix, submodel: str) -> Whitening:
         empty = [name for name, size in zip(names, scale, strict=True) if size == 0]
         return Whitening(
             np.diag(1 / np.where(scale > 0, scale, 1)),
-            f"In the {submodel} submodel, {quoted(empty)} is zero in every row used, so nothing can be learnt about it. "
+            f"In the {submodel} submodel, {quoted(empty)} is zero in every row used, so it has no estimate. "
             "Remove that term, or merge levels so that every combination occurs.",
         )
     if gram is None:
@@ -55,8 +54,9 @@ def whiten(matrix: Matrix, submodel: str) -> Whitening:
 def _whiten_by_qr(values: np.ndarray, scale: np.ndarray, names: Sequence[str], submodel: str) -> Whitening:
     """For nearly collinear columns, which the Gram matrix cannot tell from collinear ones."""
     step = max(_ROWS_AT_ONCE, 4 * len(scale))
-    chunks = (values[start : start + step] / scale for start in range(0, len(values), step))
-    upper = functools.reduce(lambda top, chunk: np.linalg.qr(np.vstack([top, chunk]), "r"), chunks, values[:0])
+    upper: Any = values[:0]
+    for start in range(0, len(values), step):
+        upper = np.linalg.qr(np.vstack([upper, values[start : start + step] / scale]), "r")
     upper = upper / np.sqrt(len(values))
     for index in range(1, len(scale)):
         # Rounding in the earlier columns is amplified by the size of the combination.
@@ -64,7 +64,7 @@ def _whiten_by_qr(values: np.ndarray, scale: np.ndarray, names: Sequence[str], s
             continue
         combination = np.abs(np.linalg.solve(upper[:index, :index], upper[:index, index]))
         if abs(upper[index, index]) < _RANK_TOLERANCE * max(1.0, 0.01 * combination.sum()):
-            involved = [names[other] for other in np.flatnonzero(combination > 1e-7 * combination.max())]
+            involved = [names[int(other)] for other in np.flatnonzero(combination > 1e-7 * combination.max())]
             return Whitening(
                 np.diag(1 / scale),
                 f"The columns of the {submodel} submodel are collinear: '{names[index]}' is a linear combination of "

@@ -18,13 +18,14 @@ from betajax.solvers.multistart import SEARCHES, Starts, search_from_host
 
 _SAMPLE_ROWS = 512
 _SAMPLE_ROWS_PER_PARAMETER = 30
-_LEAST_SHARE_IN_SAMPLE = 0.2  # of the design's spread in any direction; less means a rare level or an outlier is missed
+_MOST_DISTORTION = 3.0  # of a design's spread by a sample; more means a rare level or an outlier
 _SAMPLE_GROWTH = 4
 _DECISIVE_SAMPLE = 30_000
 _EVALUATIONS_IF_UNCONTESTED = 8
 HIGH_LEVERAGE = 0.3
 # The last Newton step squares the error, so the tolerance only sets how stale the Hessian is: about its square root.
 _FINISHING = Policy(near=True, tolerance=1e-11)
+_TOLERANCE_FOR_RARE_LEVELS = 1e-17  # tolerances are per row, and a few rows among many count for little
 
 
 def objective_of(likelihood: Likelihood) -> Objective:
@@ -75,16 +76,18 @@ def _search(method: Method, data: PackedRows, starts: Starts | Plan) -> tuple[Ou
     return search_from_host(per_unit_weight, starts, method.policy), starts.anchor
 
 
+def _longest_row(data: PackedRows, submodel: int) -> float:
+    """The largest squared length of a whitened row, which is its leverage times the number of rows."""
+    columns = data.columns(submodel)
+    return np.einsum("btr,btr->br", columns, columns).max()
+
+
 def plan_for(family: Family, data: PackedRows, count: int | None, seed: int) -> Plan:
-    location, spread, rows = data.columns(0), data.columns(1), data.layout.count_rows
-    # Whitened columns have mean square 1, so a constant one has mean ±1, and squared row lengths are n × leverage.
-    varying = np.flatnonzero(np.abs(spread.sum(axis=(0, 2))) < 0.999 * rows)
+    rows = data.layout.count_rows
+    # Whitened columns have mean square 1, so a constant one has mean ±1.
+    varying = np.flatnonzero(np.abs(data.columns(1).sum(axis=(0, 2))) < 0.999 * rows)
     plan = plan_starts(family, data.rows.sizes, tuple(varying.tolist()), count, seed)
-    if (
-        count is None
-        and family.has_one_peak
-        and np.einsum("btr,btr->br", location, location).max() > HIGH_LEVERAGE * rows
-    ):
+    if count is None and family.has_one_peak and _longest_row(data, 0) > HIGH_LEVERAGE * rows:
         return plan._replace(used=plan.used + 1)
     return plan
 
@@ -102,8 +105,8 @@ def _samples(data: PackedRows, seed: int) -> Iterator[PackedRows]:
     while max(2 * size, SMALL_ROWS) < count:
         sample = data.subset((_strata(size, seed) * count).astype(int))
         designs = map(sample.columns, range(len(data.rows.sizes)))
-        grams = ((columns @ columns.transpose(0, 2, 1)).sum(axis=0) for columns in designs)
-        if all(np.linalg.eigvalsh(gram)[0] > _LEAST_SHARE_IN_SAMPLE * size for gram in grams):
+        spectra = (np.linalg.eigvalsh((one @ one.transpose(0, 2, 1)).sum(axis=0)) / size for one in designs)
+        if all(spectrum[0] > 1 / _MOST_DISTORTION and spectrum[-1] < _MOST_DISTORTION for spectrum in spectra):
             yield sample
         size *= _SAMPLE_GROWTH
 
@@ -137,9 +140,13 @@ def maximize(family: Family, data: PackedRows, starts: int | np.ndarray | None, 
         rough, anchor = _search(method, sample, plan_for(family, sample, starts, seed))
         peaks = np.asarray(rough.point[rough.status == Status.CONVERGED])
         # Starts that disagree, or are slow to agree, hint at a maximum that a small sample can miss.
-        contested = len(peaks) > 1 or rough.evaluations.max() > _EVALUATIONS_IF_UNCONTESTED
+        contested = len(peaks) > 1 or int(rough.evaluations.max()) > _EVALUATIONS_IF_UNCONTESTED
         if _all_ended_well(rough) and (decisive or not contested):
-            finished, _ = _search(method._replace(policy=_FINISHING), data, _given_starts(peaks, anchor))
+            rare = any(_longest_row(sample, k) > 50 + 3 * terms for k, terms in enumerate(data.rows.sizes))
+            policy = _FINISHING._replace(tolerance=_TOLERANCE_FOR_RARE_LEVELS) if rare else _FINISHING
+            finished, _ = _search(method._replace(policy=policy), data, _given_starts(peaks, anchor))
             if _all_ended_well(finished):
                 return finished
+    if data.layout.count_rows > SMALL_ROWS:
+        method = method._replace(policy=method.policy._replace(tolerance=_TOLERANCE_FOR_RARE_LEVELS))
     return _search(method, data, plan_for(family, data, starts, seed))[0]

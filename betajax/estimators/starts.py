@@ -23,7 +23,8 @@ _RIDGE = 1e-10
 
 
 # A recipe is one row of numbers: these switches, then slopes in the designs' whitened coordinates. The second
-# submodel's are log-precision slopes, which weight the least squares and start that submodel. The first's only weight it.
+# submodel's are log-precision slopes, which weight the least squares and start that submodel.
+# The first's only weight the least squares.
 _IGNORE_RESPONSE, _DAMP_LEVERAGE, _SWITCHES = 0, 1, 2
 
 

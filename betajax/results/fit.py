@@ -174,7 +174,7 @@ class Fit:
         }
 
     def __repr__(self) -> str:
-        return f"<betajax.Fit {self.family}: {self.schema.formula or 'arrays'}, {self.nobs} rows, loglik {self.loglik:.3f}>"
+        return f"<betajax.Fit {self.schema}, loglik {self.loglik:.3f}>"
 
     def save(self, path: PathLike) -> None:
         """Write the model as JSON, atomically. The training rows are not included."""

@@ -1,5 +1,7 @@
 """From where the starts ended to a `Fit`: rank the maxima, and say what users should know about them."""
 
+from typing import Any
+
 import numpy as np
 
 from betajax.core.likelihood import evaluate
@@ -61,7 +63,7 @@ def _on_maxima(optima: list[Optimum]) -> list[str]:
     return [note + "it is the highest and has the most mass."]
 
 
-def _on_failures(dataset: Dataset, outcome: Outcome, chosen_value: float) -> list[str]:
+def _on_failures(dataset: Dataset, outcome: Outcome, chosen_value: Any) -> list[str]:
     if outcome.value.max() <= chosen_value:
         return []
     higher = [start for start in failed_starts(outcome) if outcome.value[start] > chosen_value]

@@ -82,7 +82,7 @@ def advance(policy: Policy, direction: Direction, state: Climb, found: Evaluatio
     """Accept or reject the trial point, given its evaluation, and choose the next one.
 
     Steps are Fisher scoring's far from a maximum and Newton's near one. Where the exact curvature is indefinite,
-    the point is evaluated again with a blend of the two. The climb stops early on entering the basin of a maximum in `known`.
+    the point is evaluated again with a blend of the two. The climb stops early in the basin of a `known` maximum.
     """
     point, value, factor, _, evaluations = state.outcome
     trial, exact = state.trial, state.exactness == 1
@@ -116,6 +116,8 @@ def advance(policy: Policy, direction: Direction, state: Climb, found: Evaluatio
     fallback = jnp.where(
         state.indefinite, jnp.clip(jnp.where(definite, 0.25, 16.0) * state.fallback, 1e-9, 1), state.fallback
     )
+    # A step that had to be shortened shows that the stand-in is no safer.
+    trust_exact = (newton.decrement < _NEWTON_ZONE) | (state.fraction < 1)
     outcome = Outcome(
         # The last Newton step is too short to need checking, and squares the remaining error.
         jnp.where(accepted, trial + jnp.where(status == Status.CONVERGED, newton.step, 0.0), point),
@@ -130,7 +132,7 @@ def advance(policy: Policy, direction: Direction, state: Climb, found: Evaluatio
         jnp.where(accepted, jnp.where(definite, slope, 0.0), state.slope),
         fraction,
         jnp.where(accepted, noise, state.noise),
-        jnp.where(accepted, jnp.where(definite, newton.decrement < _NEWTON_ZONE, 1 - fallback), state.exactness),
+        jnp.where(accepted, jnp.where(definite, trust_exact, 1 - fallback), state.exactness),
         fallback,
         accepted & ~definite,
     )

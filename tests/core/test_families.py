@@ -14,19 +14,22 @@ from betajax.core.families import FAMILIES, make_family
 from betajax.core.links import POSITIVE_LINKS
 
 JAX = SimpleNamespace(
-    exp=jnp.exp, log=jnp.log, atan=jnp.arctan, tan=jnp.tan, pi=np.pi, loggamma=jax.scipy.special.gammaln,
-    ncdf=jax.scipy.special.ndtr, erfinv=lambda u: jax.scipy.special.ndtri((u + 1) / 2) / 2**0.5,
+    exp=jnp.exp, expm1=jnp.expm1, log=jnp.log, atan=jnp.arctan, tan=jnp.tan, pi=np.pi, ncdf=jax.scipy.special.ndtr,
+    loggamma=jax.scipy.special.gammaln, erfinv=lambda u: jax.scipy.special.ndtri((u + 1) / 2) / 2**0.5,
 )  # fmt: skip
 
 INVERSE = {
     "logit": lambda m, t: 1 / (1 + m.exp(-t)),
     "probit": lambda m, t: m.ncdf(t),
-    "cloglog": lambda m, t: 1 - m.exp(-m.exp(t)),
+    "cloglog": lambda m, t: -m.expm1(-m.exp(t)),
     "loglog": lambda m, t: m.exp(-m.exp(-t)),
     "cauchit": lambda m, t: 0.5 + m.atan(t) / m.pi,
     "log": lambda m, t: m.exp(t),
     "identity": lambda m, t: t,
 }
+MIRROR = {"cloglog": "loglog", "loglog": "cloglog"}
+COMPLEMENT = {link: lambda m, t, link=link: INVERSE[MIRROR.get(link, link)](m, -t) for link in INVERSE}
+COMPLEMENT["log"] = lambda m, t: -m.expm1(t)
 # The link, and the inverse link's derivative there.
 FORWARD = {
     "logit": lambda m, y: (m.log(y / (1 - y)), y * (1 - y)),
@@ -43,8 +46,7 @@ def oracle(m, family, y, eta, zeta):
     if family.name == "beta":
         stirling = family.approximation == "stirling"
         log_gamma = (lambda x: (x - 0.5) * m.log(x) - x + m.log(2 * m.pi) / 2) if stirling else m.loggamma
-        a = INVERSE[family.link](m, eta) * spread
-        b = spread - a
+        a, b = INVERSE[family.link](m, eta) * spread, COMPLEMENT[family.link](m, eta) * spread
         return log_gamma(spread) - log_gamma(a) - log_gamma(b) + (a - 1) * m.log(y) + (b - 1) * m.log(1 - y)
     if family.name == "gaussian":
         residual, slope = y - INVERSE[family.link](m, eta), 1.0
@@ -66,7 +68,7 @@ every_family = pytest.mark.parametrize(
 
 
 @pytest.fixture(autouse=True)
-def double_precision_without_compiling():
+def double_precision():
     with jax.enable_x64(True):
         yield
 
@@ -142,8 +144,7 @@ def test_closed_forms_match_mpmath_at_precisions_from_a_thousandth_to_a_trillion
 )
 def test_saturated_links_are_not_clipped(link, eta):
     family = make_family("beta", link)
-    with mp.workdps(700):
-        expected = by_mpmath(family, 0.3, eta, 2)
+    expected = by_mpmath(family, 0.3, eta, 2)
     assert_allclose(np.ravel(closed_forms(family, [0.3], [float(eta)], [2.0])), expected, rtol=1e-8, atol=1e-11)
 
 

@@ -64,9 +64,8 @@ def test_moments_of_a_transformed_normal_match_mpmath(link):
     with np.errstate(over="ignore"):
         found = transformed_normal_moments(MEAN_LINKS[link].inverse, *np.transpose(cases))
     for (eta, sigma), mean, variance in zip(cases, *found, strict=True):
-        knots = sorted(
-            {*(eta + sigma * np.arange(-12, 13, 4)), *(t for t in (-30, -5, 0, 5, 30) if abs(t - eta) < 12 * sigma)}
-        )
+        bends = [bend for bend in (-30, -5, 0, 5, 30) if abs(bend - eta) < 12 * sigma]
+        knots = sorted({*(eta + sigma * np.arange(-12, 13, 4)), *bends})
 
         def expectation(function, eta=eta, sigma=sigma, knots=knots):
             return float(mp.quad(lambda t: function(EXACT_INVERSES[link](t)) * mp.npdf(t, eta, sigma), knots))

@@ -121,7 +121,7 @@ def test_every_kind_of_table_drops_the_same_rows(convert):
         ("y ~ np.load('file')", "not a function that formulas allow"),
         ("y ~ I(x.mean())", "not a function that formulas allow"),
         ("y ~ I(x[0])", "syntax that formulas do not allow"),
-        ("y ~ I((x).T)", "Cannot read|syntax"),
+        ("y ~ I((x + 1).T)", "syntax that formulas do not allow"),
         ("y ~ exp(x, z)", "takes 1 argument"),
         ("y ~ scale(x, _state=1)", "syntax that formulas do not allow"),
     ],

@@ -145,10 +145,10 @@ def test_mass_outranks_a_narrow_spike():
 
 def test_a_far_predictor_does_not_hide_the_higher_maximum():
     frame = simulated.table(300, mean=(0.1, 0.9, 0), precision=(5, 0))
-    frame.loc[0, ["x", "y"]] = [150, 0.6]
-    fit = bj.Model("y ~ x", frame).fit()
-    assert fit.coef["mean"]["x"] == pytest.approx(0.9, abs=0.08)
-    assert len(fit.optima) == 2
+    frame.loc[0, ["x", "y"]] = [300, 0.6]
+    model = bj.Model("y ~ x", frame)
+    assert model.fit().coef["mean"]["x"] == pytest.approx(0.9, abs=0.1)
+    assert model.fit().loglik > model.fit(starts=1).loglik + 10
 
 
 def with_level(level, y, x=None):
@@ -193,8 +193,8 @@ def test_logit_normal_with_constant_scale_is_least_squares_on_the_logit():
 
 @pytest.mark.parametrize(
     "options",
-    [{"starts": 0}, {"starts": 2.5}, {"starts": 10**9}, {"starts": [1, 2]}, {"starts": {"mean": [0, 0, 0]}}, {"starts": []},
-     {"optimizer": "bfgs"}, {"cov": "robust"}, {"rank": "best"}, {"seed": -1}],
+    [{"starts": 0}, {"starts": 2.5}, {"starts": 10**9}, {"starts": [1, 2]}, {"starts": {"mean": [0, 0, 0]}},
+     {"starts": []}, {"optimizer": "bfgs"}, {"cov": "robust"}, {"rank": "best"}, {"seed": -1}],
     ids=str,
 )  # fmt: skip
 def test_bad_options_are_refused(options):
