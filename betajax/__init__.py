@@ -9,11 +9,15 @@ if TYPE_CHECKING:
     from betajax.core.compilation import enable_compilation_cache
     from betajax.data.reading import read_table
     from betajax.data.writing import write_table
+    from betajax.many import Batch
     from betajax.model import Model, check_gradients, load
+    from betajax.results.batch import BatchResult
     from betajax.results.fit import Fit
 
 __version__ = "0.1.0"
 __all__ = [
+    "Batch",
+    "BatchResult",
     "DataError",
     "Fit",
     "FitError",
@@ -27,6 +31,8 @@ __all__ = [
 
 # Imported on first use, so that `betajax --help` does not wait for JAX.
 _HOMES = {
+    "Batch": "many",
+    "BatchResult": "results.batch",
     "Fit": "results.fit",
     "Model": "model",
     "check_gradients": "model",

@@ -10,6 +10,7 @@ FACTOR_LEVELS = 2_000
 DESIGN_COLUMNS = 20_000
 DESIGN_CELLS = 1_000_000_000
 PARAMETERS = 4_000  # in a fit that needs the full Hessian
+BATCH_RESULT_CELLS = 400_000_000  # models × parameters
 STARTS = 10_000
 START_CELLS = 500_000_000  # starts × parameters²
 LARGEST_MAGNITUDE = 1e100

@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 
 from betajax import limits
+from betajax.core.devices import local_devices
 from betajax.core.families import make_family
 from betajax.core.likelihood import evaluate
 from betajax.data.dataset import Dataset, dataset_from_arrays, dataset_from_formula
 from betajax.errors import DataError
-from betajax.estimators.maximum_likelihood import maximize, plan_for
+from betajax.estimators.maximum_likelihood import choose_method, maximize, plan_for
 from betajax.estimators.starts import make_starts
 from betajax.files import PathLike
 from betajax.results import storage
@@ -20,6 +21,26 @@ from betajax.results.from_search import fit_from_search
 from betajax.results.gradient_check import GradientCheck, compare_derivatives
 from betajax.results.labels import as_coefficients
 from betajax.wording import require_choice, require_whole
+
+_ROWS_FOR_A_GPU = 100_000
+
+
+def require_fit_options(optimizer: str, cov: str, rank: str, seed: int) -> None:
+    require_choice("optimizer", optimizer, ("auto", "newton", "lbfgs"))
+    require_choice("cov", cov, ("observed", "expected"))
+    require_choice("rank", rank, ("mass", "loglik"))
+    require_whole("seed", seed, least=0)
+
+
+def count_starts(starts: Any, parameters: int) -> int | None:
+    """None for "auto"."""
+    if isinstance(starts, str) and starts == "auto":
+        return None
+    require_whole("number of starts", starts, least=1)
+    limits.require_within(
+        min(limits.STARTS, limits.START_CELLS // parameters**2), starts, "The number of starts", "Use fewer."
+    )
+    return int(starts)
 
 
 class Model:
@@ -82,7 +103,14 @@ class Model:
         return f"<betajax.Model {self.dataset.schema}>"
 
     def fit(
-        self, *, starts: Any = "auto", optimizer: str = "auto", cov: str = "observed", rank: str = "mass", seed: int = 0
+        self,
+        *,
+        starts: Any = "auto",
+        optimizer: str = "auto",
+        cov: str = "observed",
+        rank: str = "mass",
+        seed: int = 0,
+        device: str = "auto",
     ) -> Fit:
         """Maximum likelihood from several starts. Raises `FitError` unless a strict maximum is verified.
 
@@ -90,28 +118,25 @@ class Model:
         optimizer: "auto", "newton" or "lbfgs".
         cov: standard errors from the "observed" or the "expected" information.
         rank: of several maxima, take the one with the most "mass" or the highest "loglik".
+        device: "cpu", "gpu", or "auto", which takes the GPUs, if there are any, from 100,000 rows.
         """
-        require_choice("optimizer", optimizer, ("auto", "newton", "lbfgs"))
-        require_choice("cov", cov, ("observed", "expected"))
-        require_choice("rank", rank, ("mass", "loglik"))
-        require_whole("seed", seed, least=0)
+        require_fit_options(optimizer, cov, rank, seed)
         dataset = self.dataset
         dataset.require_identified()
-        outcome = maximize(dataset.schema.family, dataset.packed, self._starts(starts), optimizer, seed)
-        return fit_from_search(dataset, outcome, rank, cov)
+        small = device == "auto" and dataset.schema.counts.used < _ROWS_FOR_A_GPU
+        devices = local_devices("cpu" if small else device)
+        method = choose_method(dataset.schema.family, optimizer)
+        return fit_from_search(
+            dataset, maximize(method, dataset.packed, self._starts(starts), seed, devices), rank, cov
+        )
 
     def _starts(self, starts: Any) -> int | np.ndarray | None:
-        if isinstance(starts, str) and starts == "auto":
-            return None
-        if isinstance(starts, Mapping | pd.Series | np.ndarray | list | tuple):
-            single = isinstance(starts, Mapping | pd.Series) or not len(starts) or np.isscalar(starts[0])
-            starts = np.array([self._whitened(start) for start in ([starts] if single else starts)])
-        else:
-            require_whole("number of starts", starts, least=1)
-        count = len(starts) if isinstance(starts, np.ndarray) else int(starts)
-        most = min(limits.STARTS, limits.START_CELLS // len(self.dataset.basis) ** 2)
-        limits.require_within(most, count, "The number of starts", "Use fewer.")
-        return starts if isinstance(starts, np.ndarray) else count
+        parameters = len(self.dataset.basis)
+        if not isinstance(starts, Mapping | pd.Series | np.ndarray | list | tuple):
+            return count_starts(starts, parameters)
+        single = isinstance(starts, Mapping | pd.Series) or not len(starts) or np.isscalar(starts[0])
+        count_starts(1 if single else len(starts), parameters)
+        return np.array([self._whitened(start) for start in ([starts] if single else starts)])
 
     def _whitened(self, coef: Any) -> np.ndarray:
         return np.linalg.solve(self.dataset.basis, as_coefficients(self.dataset.schema, coef))

@@ -22,14 +22,13 @@ def fit(
     weights: options.Weights = None,
     approximation: Annotated[str | None, Option(help="'stirling' for the plain Stirling approximation.")] = None,
     starts: options.Starts = "auto",
-    optimizer: Annotated[str, Option(help="auto, newton or lbfgs.")] = "auto",
-    cov: Annotated[str, Option(help="Standard errors from the observed or expected information.")] = "observed",
-    rank: Annotated[str, Option(help="Of several maxima, take the greatest mass or loglik.")] = "mass",
+    optimizer: options.Optimizer = "auto",
+    cov: options.Cov = "observed",
+    rank: options.Rank = "mass",
     seed: options.Seed = 0,
+    device: options.Device = "auto",
     level: options.Level = 0.95,
-    asymptotic: Annotated[
-        bool, Option("--asymptotic", help="Plain Wald tests, not corrected for the sample size.")
-    ] = False,
+    asymptotic: options.Asymptotic = False,
     encoding: options.Encoding = None,
     decimal: options.Decimal = None,
     json: options.Json = False,
@@ -50,7 +49,9 @@ def fit(
         weights=weights,
         approximation=approximation,
     )
-    result = model.fit(starts=options.parse_starts(starts), optimizer=optimizer, cov=cov, rank=rank, seed=seed)
+    result = model.fit(
+        starts=options.parse_starts(starts), optimizer=optimizer, cov=cov, rank=rank, seed=seed, device=device
+    )
     if json:
         report = json_format.dumps(result.to_dict(level, asymptotic=asymptotic), indent=2, allow_nan=False)
     else:

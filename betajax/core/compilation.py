@@ -25,14 +25,17 @@ _OPTIONS = _CPU_OPTIONS if jax.__version_info__ < (0, 13) else {}
 
 
 class Program(Generic[Arguments, Result]):
-    """A jitted entry point. Its first argument is static, and it runs in float64 in whichever thread calls it."""
+    """A jitted entry point. Its first argument is static.
+
+    It runs in float64 in whichever thread calls it, and on the CPU unless its arrays have been placed elsewhere.
+    """
 
     def __init__(self, function: Callable[Arguments, Result]) -> None:
         functools.update_wrapper(self, function)
         self.jitted = jax.jit(function, static_argnums=0, compiler_options=_OPTIONS)
 
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        with jax.enable_x64(True):
+        with jax.enable_x64(True), jax.default_device("cpu"):
             return self.jitted(*args, **kwargs)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 
@@ -60,3 +61,8 @@ class Constant(NamedTuple):
 def cross_products(design: Design, others: Sequence[tuple[Design, Array]]) -> Array:
     """Zᵀ diag(w) X for each (Z, w), stacked. One matrix product serves them all."""
     return design.transpose(jnp.concatenate([other.scaled(weights) for other, weights in others]))
+
+
+def filled_diagonal(gram: Any) -> Any:
+    """A Gram matrix with 1 on the diagonal for each column of zeros, which a batch uses as padding."""
+    return gram + np.eye(len(gram)) * (gram == 0)

@@ -87,7 +87,7 @@ def evaluate(family: Family, rows: Rows, coef: Any, observed: Any) -> Evaluation
     return Likelihood.of(family, rows).evaluate(coef, observed)
 
 
-def normal_approximation(likelihood: Likelihood, block: Block, coef: Array) -> Slice:
+def _normal_block(likelihood: Likelihood, block: Block, coef: Array) -> Slice:
     family = likelihood.family
     information = likelihood.row_terms(block, coef).information
     zeta = block.predictor(1, split(coef, likelihood.rows.sizes)[1])
@@ -100,8 +100,12 @@ def normal_approximation(likelihood: Likelihood, block: Block, coef: Array) -> S
     )
 
 
-@Program
-def normal_approximations(family: Family, rows: Rows, coef: Any) -> Slice:
-    likelihood = Likelihood.of(family, rows)
-    blocks = jax.vmap(lambda block: normal_approximation(likelihood, block, coef), out_axes=-2)(likelihood.rows.blocks)
+def normal_slice(likelihood: Likelihood, coef: Array) -> Slice:
+    """All rows of the normal model that approximates the fit."""
+    blocks = jax.vmap(lambda block: _normal_block(likelihood, block, coef), out_axes=-2)(likelihood.rows.blocks)
     return Slice(*(field.reshape(*field.shape[:-2], -1) for field in blocks))
+
+
+@Program
+def normal_approximation(family: Family, rows: Rows, coef: Any) -> Slice:
+    return normal_slice(Likelihood.of(family, rows), coef)

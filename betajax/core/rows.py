@@ -43,7 +43,7 @@ class Block(NamedTuple):
 
 class Rows(NamedTuple):
     blocks: Block  # every array has a leading axis of blocks
-    used: Any  # how many blocks hold rows
+    used: Any  # how many blocks hold rows; None to take them all at once, as suits a GPU
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -57,6 +57,8 @@ class Rows(NamedTuple):
 
         if len(self.blocks.weights) == 1:
             return of_block(0)
+        if self.used is None:
+            return jax.tree.map(lambda parts: parts.sum(axis=0), jax.vmap(function)(self.blocks))
         traced_once = jax.jit(of_block, inline=True)
         zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(traced_once, np.int32(0)))
         return lax.fori_loop(

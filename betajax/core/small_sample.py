@@ -6,6 +6,8 @@ With a constant precision it scales standard errors by √(n / (n - p)) and uses
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from betajax.core.design import filled_diagonal
+
 _RIDGE = 1e-9
 
 
@@ -25,28 +27,29 @@ class Slice(NamedTuple):
     normality: Any  # how much a row's weight moves with the estimated precision, where a normal row's is 1
 
 
-def _uniform(xp: Any, rows: Any, terms: int, size: int) -> Correction:
+def _uniform(xp: Any, rows: Any, terms: Any, size: int) -> Correction:
     ones = xp.ones(size)
     return Correction(0 * ones, xp.sqrt(rows / (rows - terms)) * ones, (rows - terms) * ones)
 
 
-def _joined(xp: Any, rows: Any, sizes: tuple[int, ...], location: Correction, spread: Correction) -> Correction:
+def _joined(
+    xp: Any, rows: Any, terms: Any, sizes: tuple[int, ...], location: Correction, spread: Correction
+) -> Correction:
     """`spread.bias` comes in as the regression of the rows' leverages on the log-precision's derivatives."""
-    terms = sizes[0]
     # Maximum likelihood overstates each row's log-precision by about its leverage.
     spread = spread._replace(bias=spread.bias * xp.log(rows / (rows - terms)) * rows / terms)
     others = _uniform(xp, rows, terms, sum(sizes[2:]))
     return Correction(*map(xp.concatenate, zip(location, spread, others, strict=True)))
 
 
-def constant_precision(xp: Any, rows: Any, sizes: tuple[int, ...], slope: Any) -> Correction:
-    """`slope` is the log-precision's derivative in its one coefficient."""
-    location, spread = (_uniform(xp, rows, sizes[0], size) for size in sizes[:2])
-    return _joined(xp, rows, sizes, location, spread._replace(bias=spread.bias + sizes[0] / rows / slope))
+def constant_precision(xp: Any, rows: Any, terms: Any, sizes: tuple[int, ...], slope: Any) -> Correction:
+    """`terms` counts the mean's. `slope` is the log-precision's derivative in its one coefficient."""
+    location, spread = (_uniform(xp, rows, terms, size) for size in sizes[:2])
+    return _joined(xp, rows, terms, sizes, location, spread._replace(bias=spread.bias + terms / rows / slope))
 
 
 def varying_precision(
-    xp: Any, rows: Any, slices: Callable[[], Iterable[Slice]], bases: Sequence[Any], observed: bool
+    xp: Any, rows: Any, terms: Any, slices: Callable[[], Iterable[Slice]], bases: Sequence[Any], observed: bool
 ) -> Correction:
     """`bases` take each submodel's coefficients, as `slices` has them, to those that are tested."""
 
@@ -58,7 +61,7 @@ def varying_precision(
 
     # Each design is made orthonormal, and each tested coefficient becomes a unit vector.
     grams = total(lambda some: (some.location @ some.location.T, some.spread @ some.spread.T))
-    to_location, to_spread = (xp.linalg.inv(xp.linalg.cholesky(gram)) for gram in grams)
+    to_location, to_spread = (xp.linalg.inv(xp.linalg.cholesky(filled_diagonal(gram))) for gram in grams)
     means, spreads = (
         vectors / xp.sqrt((vectors**2).sum(axis=0)) for vectors in (to_location @ bases[0].T, to_spread @ bases[1].T)
     )
@@ -69,13 +72,13 @@ def varying_precision(
         return (
             xp.stack([(location * one) @ location.T for one in spread]),
             (spread * leverage) @ spread.T,
-            leverage @ some.normality / len(location),
+            leverage @ some.normality / terms,
             ((spreads.T @ spread) ** 4).sum(axis=1),
         )
 
     tilted, leveraged, normality, concentration = total(moments)
     flat, leverage = tilted.reshape(len(tilted), -1), xp.trace(tilted, axis1=1, axis2=2)
-    residual_df = rows - len(means)
+    residual_df = rows - terms
     # The spread's covariance once the mean has used up its share of the rows, as in restricted likelihood.
     covariance = xp.linalg.inv((1 + _RIDGE) * xp.eye(len(tilted)) - 2 * leveraged + flat @ flat.T)
     widening = (spreads * (covariance @ spreads)).sum(axis=0)
@@ -96,4 +99,4 @@ def varying_precision(
     wobble = total(movement)[0] - (xp.tensordot(covariance, moved, 1) ** 2).sum(axis=(0, 1))
     wobble = (2 if observed else 4) * normality * xp.maximum(wobble, 0)
     location = Correction(0 * df, xp.sqrt((1 + wobble / kept) / kept), df)
-    return _joined(xp, rows, tuple(map(len, bases)), location, spread)
+    return _joined(xp, rows, terms, tuple(map(len, bases)), location, spread)

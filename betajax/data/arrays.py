@@ -1,6 +1,8 @@
 """Designs, responses and offsets that users pass as arrays."""
 
 import functools
+import itertools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from betajax.core.rows import gram_matrix
 from betajax.data.encoding import Matrix
 from betajax.data.tables import Selection, Table
 from betajax.errors import DataError
-from betajax.wording import quoted, rows_named
+from betajax.wording import quoted, require_choice, rows_named
 
 
 def as_floats(values: Any, what: str) -> np.ndarray:
@@ -50,7 +52,7 @@ def as_matrix(
     named = hasattr(values, "columns") and not isinstance(values.columns, pd.RangeIndex)
     if named and expected is not None and expected != _numbered(prefix, len(expected)):
         table = Table(values)
-        rows = Selection(table, np.ones(table.rows, bool))
+        rows = Selection(table, np.arange(table.rows))
         values = np.column_stack([rows.numbers(name) for name in expected])
         named = False
     matrix = as_floats(values, f"{submodel} design")
@@ -71,6 +73,29 @@ def as_matrix(
         repeated = dict.fromkeys(name for name in names if names.count(name) > 1)
         raise DataError(f"Several columns of the {submodel} design are named {quoted(repeated)}. Rename them.")
     return names, matrix
+
+
+def constant_value(matrix: Matrix) -> float | None:
+    values = matrix.values
+    return (
+        float(values[0, 0]) if values.shape[1] == 1 and values[0, 0] != 0 and (values == values[0, 0]).all() else None
+    )
+
+
+def as_matrices(
+    designs: Sequence[Any], offsets: Mapping[str, Any], submodels: Sequence[str], count: int
+) -> list[Matrix]:
+    """A design for each submodel. One that is None, or not given, is an intercept."""
+    if not isinstance(offsets, Mapping):
+        raise DataError("Give the offsets by submodel, as in offsets={'mean': values}.")
+    for submodel in offsets:
+        require_choice("submodel", submodel, submodels)
+    matrices = []
+    for submodel, design in itertools.zip_longest(submodels, designs):
+        names, values = (("Intercept",), np.ones((count, 1))) if design is None else as_matrix(design, submodel, count)
+        offset = as_vector(offsets[submodel], f"{submodel} offset", count) if submodel in offsets else None
+        matrices.append(Matrix(names, values, offset))
+    return matrices
 
 
 def require_same_index(inputs: list[Any]) -> None:

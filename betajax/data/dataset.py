@@ -1,7 +1,7 @@
 """A model's data: complete rows, checked, whitened and packed for the likelihood. It is a copy of the user's."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -16,13 +16,13 @@ from betajax.core.rows import Block, Layout, PackedRows
 from betajax.data import arrays
 from betajax.data.encoding import Encoder, Groups, Matrix, numbers_of
 from betajax.data.expressions import expression
-from betajax.data.formula import parse_parts, split_formula
+from betajax.data.formula import Part, parse_parts, split_formula
 from betajax.data.response import Bounds, require_valid_weights, unit_response
 from betajax.data.schema import RowCounts, Schema
 from betajax.data.tables import Selection, Table
 from betajax.data.whitening import Whitening, whiten
 from betajax.errors import DataError
-from betajax.wording import counted, quoted, require_choice
+from betajax.wording import counted, quoted
 
 
 @dataclass(frozen=True)
@@ -94,13 +94,6 @@ def _no_rows(counts: RowCounts, empty_columns: Sequence[str] = ()) -> DataError:
     )
 
 
-def _constant_value(matrix: Matrix) -> float | None:
-    values = matrix.values
-    return (
-        float(values[0, 0]) if values.shape[1] == 1 and values[0, 0] != 0 and (values == values[0, 0]).all() else None
-    )
-
-
 def _assemble(
     schema: Schema,
     response: np.ndarray,
@@ -115,7 +108,7 @@ def _assemble(
     for submodel, matrix in zip(schema.terms, matrices, strict=True):
         if not matrix.names:
             raise DataError(f"The {submodel} submodel has no terms. Keep at least its intercept.")
-        constant = _constant_value(matrix)
+        constant = arrays.constant_value(matrix)
         whitening = Whitening(np.array([[1 / constant]])) if constant else whiten(matrix, submodel)
         whitenings.append(whitening)
         designs.append(Constant() if constant else Dense(layout.pack_matrix(matrix.values, whitening.basis)))
@@ -130,35 +123,47 @@ def _assemble(
     return Dataset(schema, PackedRows.of(layout, blocks), tuple(whitenings), positions, groups, total_weight)
 
 
-def dataset_from_formula(formula: str, source: Any, family: Family, bounds: Any, weights: Any) -> Dataset:
+def parse_model(
+    formula: str, table: Table, family: Family, not_predictors: Collection[str | None], needs_response: bool = True
+) -> tuple[str, list[Part]]:
+    """The response's expression, and a part for each of the family's submodels."""
     if not isinstance(formula, str):
         raise DataError(f"The formula must be text such as 'y ~ x | z', not {type(formula).__name__}.")
     response, texts = split_formula(formula)
-    if not response:
+    if needs_response and not response:
         raise DataError(f"The formula '{formula}' names no response before its '~'.")
     if len(texts) > 2:
         raise DataError(
             f"The formula has {len(texts)} parts. Write 'y ~ {' terms | '.join(family.submodels[:2])} terms'."
         )
-    table = Table(source)
-    weights_name = weights if isinstance(weights, str) else None if weights is None else "weights"
-    if isinstance(weights, str):
-        weights = Selection(table, np.ones(table.rows, bool)).numbers(weights)
-    elif weights is not None:
-        arrays.require_same_index([source, weights])
-        weights = arrays.as_vector(weights, "weights", table.rows)
-    if weights_name is not None:
-        require_valid_weights(weights, weights_name)
+    taken = {*not_predictors, *(expression(response).columns if response else ())}
+    spare = [name for name in table.names if name not in taken]
+    return response, parse_parts([*texts, *["1"] * (len(family.submodels) - len(texts))], spare)
 
-    in_response = expression(response).columns
-    spare = [name for name in table.names if name not in in_response and name != weights_name]
-    parts = parse_parts([*texts, *["1"] * (len(family.submodels) - len(texts))], spare)
-    columns = dict.fromkeys([*in_response, *(name for part in parts for name in part.columns)])
+
+def read_weights(weights: Any, table: Table, source: Any) -> tuple[np.ndarray | None, str | None]:
+    """Checked weights and their name, from a column's name or one value per row."""
+    if weights is None:
+        return None, None
+    if isinstance(weights, str):
+        values, name = Selection(table, np.arange(table.rows)).numbers(weights), weights
+    else:
+        arrays.require_same_index([source, weights])
+        values, name = arrays.as_vector(weights, "weights", table.rows), "weights"
+    require_valid_weights(values, name)
+    return values, name
+
+
+def dataset_from_formula(formula: str, source: Any, family: Family, bounds: Any, weights: Any) -> Dataset:
+    table = Table(source)
+    weights, weights_name = read_weights(weights, table, source)
+    response, parts = parse_model(formula, table, family, [weights_name])
+    columns = dict.fromkeys([*expression(response).columns, *(name for part in parts for name in part.columns)])
     keep, counts = _count_rows(table.incomplete(columns), weights)
     if not counts.used:
         raise _no_rows(counts, [name for name in columns if table.incomplete([name]).all()])
 
-    rows = Selection(table, keep)
+    rows = Selection(table, np.flatnonzero(keep))
     values = numbers_of(response, rows, {})
     encoders = tuple(map(Encoder, parts))
     matrices = [encoder.encode(rows) for encoder in encoders]
@@ -172,26 +177,15 @@ def dataset_from_formula(formula: str, source: Any, family: Family, bounds: Any,
 def dataset_from_arrays(
     y: Any, designs: Sequence[Any], family: Family, bounds: Any, weights: Any, offsets: Mapping[str, Any]
 ) -> Dataset:
-    if not isinstance(offsets, Mapping):
-        raise DataError("Give the offsets by submodel, as in offsets={'mean': values}.")
-    for submodel in offsets:
-        require_choice("submodel", submodel, family.submodels)
-    arrays.require_same_index([y, *designs, weights, *offsets.values()])
     name = str(getattr(y, "name", None) or "y")
     response = arrays.as_vector(y, "response")
-    count = len(response)
+    count, given_weights = len(response), weights
     if weights is not None:
         weights = arrays.as_vector(weights, "weights", count)
         require_valid_weights(weights, "weights")
 
-    matrices = []
-    for index, submodel in enumerate(family.submodels):
-        design = designs[index] if index < len(designs) else None
-        intercept = (("Intercept",), np.ones((count, 1)))
-        names, values = intercept if design is None else arrays.as_matrix(design, submodel, count)
-        offset = arrays.as_vector(offsets[submodel], f"{submodel} offset", count) if submodel in offsets else None
-        matrices.append(arrays.with_gram(Matrix(names, values, offset)))
-
+    matrices = list(map(arrays.with_gram, arrays.as_matrices(designs, offsets, family.submodels, count)))
+    arrays.require_same_index([y, *designs, given_weights, *offsets.values()])
     missing = np.isnan(response)
     suspect = [index for index, matrix in enumerate(matrices) if not arrays.all_finite(matrix)]
     for index in suspect:
@@ -214,7 +208,7 @@ def dataset_from_arrays(
         {submodel: matrix.names for submodel, matrix in zip(family.submodels, matrices, strict=True)},
         counts,
         weights=None if weights is None else "weights",
-        constants=tuple(map(_constant_value, matrices)),
+        constants=tuple(map(arrays.constant_value, matrices)),
         with_offsets=tuple(matrix.offset is not None for matrix in matrices),
     )
     return _assemble(schema, response, weights, matrices, positions, bounds is not None)

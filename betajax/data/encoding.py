@@ -34,6 +34,7 @@ class Matrix(NamedTuple):
     values: np.ndarray  # (rows, terms)
     offset: np.ndarray | None
     groups: Mapping[str, Groups] = {}
+    owners: tuple[str, ...] = ()  # the formula term that each column comes from
     gram: np.ndarray | None = None  # XᵀX, if it is already known
 
 
@@ -60,6 +61,8 @@ class _Categories(NamedTuple):
         if self.contrasts is None:
             names = [f"{self.label}[{'T.' * reduced}{level}]" for level in levels[reduced:]]
             return _Numbers(names, codes == np.arange(int(reduced), len(levels))[:, None])
+        if len(levels) == 1:
+            return self._replace(contrasts=None).coded(reduced)
         try:
             contrasts = self.contrasts() if callable(self.contrasts) else self.contrasts
             coding = contrasts.get_coding_matrix(levels, reduced_rank=reduced)
@@ -77,7 +80,7 @@ class _Categories(NamedTuple):
         return len(self.groups.levels) - reduced
 
 
-def _full_rank_pieces(terms: tuple[Term, ...], spans_intercept: set[str]) -> Iterator[Piece]:
+def _full_rank_pieces(terms: tuple[Term, ...], spans_intercept: set[str]) -> Iterator[tuple[Term, Piece]]:
     """Split terms into products that together span them with no redundant column, as R and formulaic do."""
     covered: set[frozenset[str]] = set()
     for term in terms:
@@ -89,7 +92,7 @@ def _full_rank_pieces(terms: tuple[Term, ...], spans_intercept: set[str]) -> Ite
                 if frozenset(piece) not in covered:
                     covered.add(frozenset(piece))
                     pieces.append(_absorb(piece, pieces))
-        yield from pieces
+        yield from ((term, piece) for piece in pieces)
 
 
 def _absorb(piece: Piece, earlier: list[Piece]) -> Piece:
@@ -167,30 +170,34 @@ class Encoder:
     levels: dict[str, list[Any]] = field(default_factory=dict)
     state: dict[str, dict[str, Any]] = field(default_factory=dict)
     trained: bool = False
+    checked: bool = False  # the rows are part of a table whose labels have passed their checks
 
     def encode(self, rows: Selection) -> Matrix:
         factors = {text: self._factor(text, rows) for text in self.part.factors}
         spanning = {text for text, factor in factors.items() if factor.spans_intercept}
         pieces = list(_full_rank_pieces(self.part.terms, spanning))
-        width = sum(math.prod(factors[text].width(reduced) for text, reduced in piece.items()) for piece in pieces)
+        width = sum(math.prod(factors[text].width(reduced) for text, reduced in piece.items()) for _, piece in pieces)
         remedy = "Use fewer terms, or factors with fewer levels."
         limits.require_within(limits.DESIGN_COLUMNS, width, "The design's number of columns", remedy)
         limits.require_within(limits.DESIGN_CELLS, width * len(rows), "The design's rows × columns", remedy)
 
         names: list[str] = []
+        owners: list[str] = []
         columns = np.ones((width, len(rows)))
-        for piece in pieces:
+        for term, piece in pieces:
+            owner = ":".join(expression(text).column or text for text in term) or "Intercept"
             coded = [factors[text].coded(reduced) for text, reduced in piece.items()]
             # The first factor varies fastest.
             for choice in itertools.product(*(zip(one.names, one.columns, strict=True) for one in reversed(coded))):
                 for _, column in choice:
                     columns[len(names)] *= column
                 names.append(":".join(name for name, _ in reversed(choice)) or "Intercept")
+                owners.append(owner)
 
         offsets = [numbers_of(text, rows, self.state.setdefault(text, {})) for text in self.part.offsets]
         groups = {factor.label: factor.groups for factor in factors.values() if isinstance(factor, _Categories)}
         self.trained = True
-        return Matrix(tuple(names), columns.T, np.sum(offsets, axis=0) if offsets else None, groups)
+        return Matrix(tuple(names), columns.T, np.sum(offsets, axis=0) if offsets else None, groups, tuple(owners))
 
     def _factor(self, text: str, rows: Selection) -> _Numbers | _Categories:
         parsed = expression(text)
@@ -206,7 +213,7 @@ class Encoder:
             raise DataError(f"'{label}' does not give a label for each row.")
         found = group_rows(labels.values)
         if not self.trained:
-            if parsed.column is not None:
+            if parsed.column is not None and not self.checked:
                 rows.require_plausible_labels(parsed.column)
             self.levels[text] = self._learn_levels(label, found, labels.levels)
         levels = self.levels.get(text, [])
@@ -227,8 +234,6 @@ class Encoder:
                 f"'{label}' has {count:,} levels in {len(found.codes):,} rows, so it looks like an identifier. "
                 f"A factor may have up to {limits.FACTOR_LEVELS:,} levels, and fewer than rows. Leave it out."
             )
-        if count == 1:
-            raise DataError(f"'{label}' has the single level '{found.levels[0]}' in the rows used. Leave it out.")
         if given is not None and not isinstance(given, list):
             raise DataError(f"The levels of '{label}' must be a list.")
         return found.levels if given is None else [plain_level(level) for level in given]

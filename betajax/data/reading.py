@@ -81,19 +81,21 @@ def uneven_rows(path: PathLike, dialect: Dialect, error: Exception | str) -> Dat
     )
 
 
-def decode(content: bytes, encoding: str | None, path: PathLike) -> str:
+def encoding_of(content: bytes, path: PathLike) -> str:
     from charset_normalizer import from_bytes
 
+    matches = from_bytes(content, cp_isolation=_ENCODINGS, threshold=1.0)
+    for name in _ENCODINGS:
+        if any(name in match.could_be_from_charset and "\0" not in str(match) for match in matches):
+            return name
+    raise DataError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Name its encoding with --encoding.")
+
+
+def decode(content: bytes, encoding: str | None, path: PathLike) -> str:
     try:
-        if encoding is not None:
-            return content.decode(encoding).removeprefix("\ufeff")
+        return content.decode(encoding or encoding_of(content, path)).removeprefix("\ufeff")
     except (UnicodeError, LookupError) as error:
         raise DataError(f"Cannot read {path} as {encoding}: {error}.") from error
-    matches = from_bytes(content, cp_isolation=_ENCODINGS, threshold=1.0)
-    text = next((str(match) for name in _ENCODINGS for match in matches if name in match.could_be_from_charset), "\0")
-    if "\0" in text:
-        raise DataError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Name its encoding with --encoding.")
-    return text
 
 
 def sniff(text: str, path: PathLike, decimal: str | None = None) -> Dialect:
@@ -160,7 +162,7 @@ def tidy(frame: pd.DataFrame, names: list[str], decimal: str, text_columns: Coll
     """Name the columns, trim text, and drop rows and unnamed columns that are wholly empty."""
     for index, dtype in enumerate(frame.dtypes):
         if dtype.kind == "O":
-            frame.isetitem(index, _trim_or_convert(frame.iloc[:, index], decimal, names[index] in text_columns))
+            frame.isetitem(index, trim_or_convert(frame.iloc[:, index], decimal, names[index] in text_columns))
     frame.columns = pd.Index(names)
     present = frame.notna().to_numpy()
     keep_rows, keep_columns = present.any(axis=1), present.any(axis=0) | (frame.columns != "")
@@ -169,7 +171,7 @@ def tidy(frame: pd.DataFrame, names: list[str], decimal: str, text_columns: Coll
     return frame.loc[keep_rows, keep_columns].reset_index(drop=True)
 
 
-def _trim_or_convert(column: pd.Series, decimal: str, keep_text: bool) -> Any:
+def trim_or_convert(column: pd.Series, decimal: str, keep_text: bool) -> Any:
     codes, distinct = pd.factorize(column)
     texts = [None if (text := str(value).strip()) in MISSING else text for value in distinct]
     other_mark = "." if decimal == "," else ","

@@ -75,7 +75,7 @@ class Schema:
         complete = ~table.incomplete(name for encoder in present for name in encoder.part.columns)
         if not complete.any():
             return NewRows([Matrix(names, np.empty((0, len(names))), None) for names in self.terms.values()], complete)
-        rows = Selection(table, complete)
+        rows = Selection(table, np.flatnonzero(complete))
         matrices = [encoder.encode(rows) for encoder in present][:needed]
         for matrix, names in zip(matrices, self.terms.values(), strict=False):
             if matrix.names != names:

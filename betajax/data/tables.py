@@ -103,11 +103,10 @@ def _foreign_columns(source: Any) -> tuple[list[str], Callable[[str], Any]]:
 
 
 class Selection:
-    """Some rows of a table. `positions` are their places in it, for messages."""
+    """Some rows of a table. `positions` are their places in it, in ascending order."""
 
-    def __init__(self, table: Table, keep: np.ndarray) -> None:
-        self.table = table
-        self.positions = np.flatnonzero(keep)
+    def __init__(self, table: Table, positions: np.ndarray) -> None:
+        self.table, self.positions = table, positions
         self._keep = slice(None) if len(self.positions) == table.rows else self.positions
 
     def __len__(self) -> int:
@@ -135,7 +134,7 @@ class Selection:
                 )
         return f"holds text such as {quoted(column[:3])}. Convert it to numbers, with one decimal mark throughout."
 
-    def require_plausible_labels(self, name: str) -> None:
+    def require_plausible_labels(self, name: str, numbers_too: bool = True) -> None:
         """Refuse to make a factor, unasked, of numbers that were mistyped or labels that differ only in case."""
         column = self[name]
         if name not in self.table.plain_text or not isinstance(column, pd.Categorical):
@@ -147,8 +146,8 @@ class Selection:
             mistyped = not all(level.isdigit() for level in levels)
         else:
             mistyped = counts[counts > 0][numeric].sum() >= _NUMERIC_SHARE * len(column)
-        remedy = f"If these are labels, write factor({name if name.isidentifier() else f'`{name}`'})."
-        if mistyped:
+        remedy = f"If these are labels, write factor({name if name.isidentifier() else f'`{name}`'})." * numbers_too
+        if mistyped and numbers_too:
             raise DataError(f"Column '{name}' looks numeric, but {self._first_text(column)} {remedy}")
         spellings: dict[str, str] = {}
         for level in levels:

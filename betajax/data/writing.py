@@ -1,6 +1,8 @@
 """Tables to files, atomically, with text that a spreadsheet will not run."""
 
+import contextlib
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -38,12 +40,23 @@ def table_format(path: PathLike) -> str:
 
 def write_table(frame: pd.DataFrame, path: PathLike | None) -> None:
     """Write CSV, TSV or Parquet by the file's suffix, or CSV to stdout. The index is not written."""
+    write_parts([frame], path)
+
+
+def write_parts(parts: Iterable[pd.DataFrame], path: PathLike | None) -> None:
+    """`write_table` for a table that comes a few rows at a time."""
     if path is None:
-        sys.stdout.write(csv_text(frame))
+        sys.stdout.writelines(csv_text(part, header=not index) for index, part in enumerate(parts))
         return
     kind = table_format(path)
-    with replacing(path) as temporary:
-        if kind == "parquet":
-            frame.to_parquet(temporary, index=False)
-        else:
-            temporary.write_bytes(csv_text(frame, kind).encode())
+    with replacing(path) as temporary, temporary.open("wb") as file, contextlib.ExitStack() as stack:
+        if kind != "parquet":
+            file.writelines(csv_text(part, kind, header=not index).encode() for index, part in enumerate(parts))
+            return
+        import pyarrow.parquet
+
+        for index, part in enumerate(parts):
+            table = pyarrow.Table.from_pandas(part, preserve_index=False)
+            if not index:
+                writer = stack.enter_context(pyarrow.parquet.ParquetWriter(file, table.schema))
+            writer.write_table(table)

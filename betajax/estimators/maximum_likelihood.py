@@ -8,11 +8,12 @@ import jax
 import numpy as np
 
 from betajax.core.compilation import Program
+from betajax.core.devices import is_one_cpu, spread_rows
 from betajax.core.families import Family
 from betajax.core.likelihood import Evaluation, Likelihood, evaluate
 from betajax.core.rows import SMALL_ROWS, PackedRows, Rows
 from betajax.core.threads import map_on_cores
-from betajax.estimators.starts import Plan, make_starts, plan_starts, starts_from
+from betajax.estimators.starts import Plan, make_starts, plan_starts, starts_from, with_spare_start
 from betajax.solvers.base import Objective, Outcome, Policy, Status
 from betajax.solvers.multistart import SEARCHES, Starts, search_from_host
 
@@ -22,7 +23,6 @@ _MOST_DISTORTION = 3.0  # of a design's spread by a sample; more means a rare le
 _SAMPLE_GROWTH = 4
 _DECISIVE_SAMPLE = 30_000
 _EVALUATIONS_IF_UNCONTESTED = 8
-HIGH_LEVERAGE = 0.3
 # The last Newton step squares the error, so the tolerance only sets how stale the Hessian is: about its square root.
 _FINISHING = Policy(near=True, tolerance=1e-11)
 _TOLERANCE_FOR_RARE_LEVELS = 1e-17  # tolerances are per row, and a few rows among many count for little
@@ -48,6 +48,10 @@ class Method(NamedTuple):
     policy: Policy
 
 
+def choose_method(family: Family, optimizer: str) -> Method:
+    return Method(family, "newton" if optimizer == "auto" else optimizer, Policy())
+
+
 def search_rows(method: Method, rows: Rows, starts: Starts | Plan) -> tuple[Outcome, Any]:
     """Where each start ended, and the anchor."""
     likelihood = Likelihood.of(method.family, rows)
@@ -61,7 +65,7 @@ search = Program(search_rows)
 
 def _search(method: Method, data: PackedRows, starts: Starts | Plan) -> tuple[Outcome, Any]:
     family = method.family
-    if method.optimizer != "newton" or not data.layout.is_sharded:
+    if method.optimizer != "newton" or not data.layout.is_sharded or data.rows.used is None:
         outcome, anchor = search(method, data.rows, starts)
         return Outcome(*map(np.asarray, outcome)), anchor  # type: ignore[arg-type]
 
@@ -87,9 +91,7 @@ def plan_for(family: Family, data: PackedRows, count: int | None, seed: int) -> 
     # Whitened columns have mean square 1, so a constant one has mean ±1.
     varying = np.flatnonzero(np.abs(data.columns(1).sum(axis=(0, 2))) < 0.999 * rows)
     plan = plan_starts(family, data.rows.sizes, tuple(varying.tolist()), count, seed)
-    if count is None and family.has_one_peak and _longest_row(data, 0) > HIGH_LEVERAGE * rows:
-        return plan._replace(used=plan.used + 1)
-    return plan
+    return with_spare_start(plan, _longest_row(data, 0) / rows)
 
 
 @functools.lru_cache(maxsize=8)
@@ -120,15 +122,18 @@ def _all_ended_well(outcome: Outcome) -> bool:
     return set(outcome.status.tolist()) <= {Status.CONVERGED, Status.MERGED, Status.UNUSED}
 
 
-def maximize(family: Family, data: PackedRows, starts: int | np.ndarray | None, optimizer: str, seed: int) -> Outcome:
+def maximize(
+    method: Method, data: PackedRows, starts: int | np.ndarray | None, seed: int, devices: list[jax.Device]
+) -> Outcome:
     """Where each start ended, as NumPy arrays. Designs must be whitened; values are per unit of weight.
 
     `starts` is a number of starts, their points, or None for as many as the model needs.
     """
-    method = Method(family, "newton" if optimizer == "auto" else optimizer, Policy())
+    family = method.family
+    placed = data if is_one_cpu(devices) else data._replace(rows=spread_rows(data.rows, devices))
     if isinstance(starts, np.ndarray):
-        anchor = make_starts(family, data.rows, plan_for(family, data, 1, seed)).anchor
-        return _search(method, data, _given_starts(starts, anchor))[0]
+        anchor = make_starts(family, placed.rows, plan_for(family, data, 1, seed)).anchor
+        return _search(method, placed, _given_starts(starts, anchor))[0]
     if starts is None:
         method = method._replace(policy=Policy(deciding=data.rows.sizes[0]))
 
@@ -144,9 +149,9 @@ def maximize(family: Family, data: PackedRows, starts: int | np.ndarray | None, 
         if _all_ended_well(rough) and (decisive or not contested):
             rare = any(_longest_row(sample, k) > 50 + 3 * terms for k, terms in enumerate(data.rows.sizes))
             policy = _FINISHING._replace(tolerance=_TOLERANCE_FOR_RARE_LEVELS) if rare else _FINISHING
-            finished, _ = _search(method._replace(policy=policy), data, _given_starts(peaks, anchor))
+            finished, _ = _search(method._replace(policy=policy), placed, _given_starts(peaks, anchor))
             if _all_ended_well(finished):
                 return finished
     if data.layout.count_rows > SMALL_ROWS:
         method = method._replace(policy=method.policy._replace(tolerance=_TOLERANCE_FOR_RARE_LEVELS))
-    return _search(method, data, plan_for(family, data, starts, seed))[0]
+    return _search(method, placed, plan_for(family, data, starts, seed))[0]

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from betajax.core.compilation import Program
-from betajax.core.design import Constant, cross_products
+from betajax.core.design import Constant, cross_products, filled_diagonal
 from betajax.core.families import Family
 from betajax.core.likelihood import Likelihood, split
 from betajax.core.rows import Block, Rows
@@ -19,6 +19,7 @@ from betajax.solvers.multistart import Starts
 TILT = 2.0  # log-precision per standard deviation of a predictor
 _LARGEST_TILT = 6.0  # in any one row, so that a far predictor cannot take all the weight
 _MOST_TILTS = 40  # beyond this, tilts mix the predictors rather than take each in turn
+_HIGH_LEVERAGE = 0.3
 _RIDGE = 1e-10
 
 
@@ -31,6 +32,7 @@ _IGNORE_RESPONSE, _DAMP_LEVERAGE, _SWITCHES = 0, 1, 2
 class Plan(NamedTuple):
     recipes: Any  # led by the anchor's, if the family needs one
     used: Any  # how many starts to climb from
+    spare: Any  # how many more there are for data with a row of high leverage
 
 
 @functools.lru_cache(maxsize=64)
@@ -56,7 +58,15 @@ def plan_starts(family: Family, sizes: tuple[int, ...], varying: tuple[int, ...]
         if extra % 2 or not len(axes):
             recipe[_SWITCHES:-spread_size] = TILT * generator.normal(size=location_size) / np.sqrt(location_size)
         recipes.append(recipe)
-    return Plan(np.array([flat] * family.has_invalid_predictors + recipes[:count]), np.int32(used))
+    return Plan(
+        np.array([flat] * family.has_invalid_predictors + recipes[:count]),
+        np.int32(used),
+        np.int32(count is None and family.has_one_peak),
+    )
+
+
+def with_spare_start(plan: Plan, leverage: float) -> Plan:
+    return Plan(plan.recipes, plan.used + plan.spare * (leverage > _HIGH_LEVERAGE), None)
 
 
 def _least_squares(rows: Rows, submodel: int, problem: Callable[[Block], tuple[Any, Any]]) -> Array:
@@ -69,7 +79,7 @@ def _least_squares(rows: Rows, submodel: int, problem: Callable[[Block], tuple[A
         return cross_products(design, [(Constant(), moment), (design, block.weigh(weights))])
 
     sums = rows.total(normal_equations)
-    return newton_step(sums[1:] * (1 + _RIDGE * np.eye(len(sums) - 1)), sums[0]).step
+    return newton_step(filled_diagonal(sums[1:] * (1 + _RIDGE * np.eye(len(sums) - 1))), sums[0]).step
 
 
 def starts_from(likelihood: Likelihood, plan: Plan) -> Starts:

@@ -1,10 +1,10 @@
-"""Wald tests and confidence intervals."""
+"""Wald and likelihood-ratio tests, confidence intervals, and false discovery rates."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from betajax.core.likelihood import normal_approximations
+from betajax.core.likelihood import normal_approximation
 from betajax.core.small_sample import Correction, Slice, constant_precision, varying_precision
 from betajax.data.dataset import Dataset
 from betajax.errors import DataError
@@ -19,12 +19,12 @@ def small_sample_correction(dataset: Dataset, point: np.ndarray, observed: bool)
     rows, bases = dataset.schema.counts.used, [whitening.basis for whitening in dataset.whitenings]
     if packed.rows.blocks.has_constant_spread:
         slope = family.precision_power * family.spread_link.dlog(point[sizes[0]])
-        return constant_precision(np, rows, sizes, slope / bases[1][0, 0])
+        return constant_precision(np, rows, sizes[0], sizes, slope / bases[1][0, 0])
 
     def slices() -> Iterator[Slice]:
-        return (Slice(*map(np.asarray, normal_approximations(family, shard, point))) for shard in packed.shards())
+        return (Slice(*map(np.asarray, normal_approximation(family, shard, point))) for shard in packed.shards())
 
-    return varying_precision(np, rows, slices, bases, observed)
+    return varying_precision(np, rows, sizes[0], slices, bases, observed)
 
 
 def require_level(level: float) -> None:
@@ -32,18 +32,54 @@ def require_level(level: float) -> None:
         raise DataError(f"The level must be between 0 and 1, such as 0.95, not {level!r}.")
 
 
+def wald_test(estimate: np.ndarray, stderr: np.ndarray, correction: Correction) -> tuple[np.ndarray, np.ndarray]:
+    """The statistics and their p-values."""
+    from scipy.special import stdtr
+
+    statistic = (estimate - correction.bias) / (stderr * correction.inflation)
+    return statistic, 2 * stdtr(correction.df, -np.abs(statistic))
+
+
 def wald_table(estimate: np.ndarray, stderr: np.ndarray, correction: Correction, level: float) -> dict[str, np.ndarray]:
-    from scipy.special import stdtr, stdtrit
+    from scipy.special import stdtrit
 
     require_level(level)
-    centre, spread = estimate - correction.bias, stderr * correction.inflation
-    reach = -stdtrit(correction.df, (1 - level) / 2) * spread
+    statistic, p_value = wald_test(estimate, stderr, correction)
+    reach = -stdtrit(correction.df, (1 - level) / 2) * stderr * correction.inflation
     return {
         "estimate": estimate,
         "stderr": stderr,
-        "statistic": centre / spread,
+        "statistic": statistic,
         "df": correction.df,
-        "p_value": 2 * stdtr(correction.df, -np.abs(centre / spread)),
-        "lower": centre - reach,
-        "upper": centre + reach,
+        "p_value": p_value,
+        "lower": estimate - correction.bias - reach,
+        "upper": estimate - correction.bias + reach,
     }
+
+
+def likelihood_ratio_test(
+    full: np.ndarray, reduced: np.ndarray, restrictions: np.ndarray, correction: Correction | None
+) -> dict[str, np.ndarray]:
+    """One test per model. `correction` has a column for each tested coefficient; None is the chi-squared test.
+
+    The statistic is turned into the F that it would equal in a normal model with the correction's degrees of freedom.
+    """
+    from scipy.special import chdtrc, fdtrc
+
+    # A reduced model can stand higher, on a spike that the ranking by mass passed over. That is no evidence.
+    statistic = np.where(restrictions > 0, np.maximum(2 * (full - reduced), 0), np.nan)
+    if correction is None:
+        return {"statistic": statistic, "df": restrictions, "p": chdtrc(restrictions, statistic)}
+    df, inflation = np.fmin.reduce(correction.df, axis=1), np.fmax.reduce(correction.inflation, axis=1)
+    with np.errstate(over="ignore", invalid="ignore"):
+        ratio = np.expm1(statistic / (df * inflation**2)) * df / restrictions
+    return {"statistic": statistic, "df": restrictions, "p": fdtrc(restrictions, df, ratio)}
+
+
+def q_values(p_values: np.ndarray) -> np.ndarray:
+    """Benjamini and Hochberg's adjustment. NaN stays NaN, and is not counted."""
+    order = np.argsort(p_values)[: np.count_nonzero(~np.isnan(p_values))]
+    adjusted = p_values[order] * len(order) / np.arange(1, len(order) + 1)
+    result = np.full(len(p_values), np.nan)
+    result[order] = np.minimum.accumulate(adjusted[::-1])[::-1]
+    return result

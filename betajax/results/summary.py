@@ -85,6 +85,11 @@ def model_facts(schema: Schema) -> dict[str, str]:
         "Response": schema.response + (f", with bounds {schema.bounds}" if schema.bounds != (0, 1) else ""),
         "Weights": schema.weights,
         "Rows": rows,
+        "Left out": " ".join(
+            f"'{factor}' has the single level '{levels[0]}'."
+            for factor, levels in {key: value for one in schema.encoders for key, value in one.levels.items()}.items()
+            if len(levels) == 1
+        ),
         "Approximation": family.approximation and "plain Stirling; inexact unless both shapes are large",
     }
     return {label: value for label, value in facts.items() if value}

@@ -64,7 +64,9 @@ class Climb(NamedTuple):
     @classmethod
     def begin(cls, start: Any, anchor: Any, policy: Policy) -> "Climb":
         """The first step leads from `anchor` to `start`, so a start that is out of range retreats towards it."""
-        fields: Any = (anchor, np.float64(-np.inf), np.eye(len(start)), np.int32(Status.RUNNING), np.int32(0))
+        xp = start.__array_namespace__()
+        status = xp.where(xp.isfinite(start).all(), np.int32(Status.RUNNING), np.int32(Status.BAD_START))
+        fields: Any = (anchor, np.float64(-np.inf), np.eye(len(start)), status, np.int32(0))
         zero, one = np.float64(0), np.float64(1)
         return cls(Outcome(*fields), start - anchor, zero, one, zero, one * policy.near, one, np.False_)
 

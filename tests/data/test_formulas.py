@@ -110,7 +110,6 @@ def test_every_kind_of_table_drops_the_same_rows(convert):
         ("y ~ x:offset(z)", "offset stands alone"),
         ("y ~ x - offset(z)", "cannot be subtracted"),
         ("y ~ factor(x)", "looks like an identifier"),
-        ("y ~ factor(x > 99)", "single level"),
         ("y ~ C(g, ref='q')", "Cannot code"),
         ("y ~ poly(x, 1000000000)", "over the limit"),
         ("y ~ bs(x, df=1e9)", "over the limit"),
@@ -135,3 +134,9 @@ def test_bad_formulas_are_explained(formula, message):
 def test_a_b_spline_does_not_extrapolate_unasked():
     with pytest.raises(bj.DataError, match="outside the range"):
         bj.Model("y ~ bs(x, df=3)", FRAME).dataset.schema.read({"x": [99.0]}, 1)
+
+
+def test_a_factor_with_one_level_adds_no_column_and_says_so():
+    fit = bj.Model("y ~ x + z + C(g, contr.sum) | z", FRAME.assign(g="only")).fit()
+    assert list(fit.coef["mean"].index) == ["Intercept", "x", "z"]
+    assert "single level 'only'" in fit.summary()

@@ -1,0 +1,1 @@
+"""Many models at once: chunks in, results out. Nothing here opens a table."""

@@ -1,0 +1,240 @@
+"""`Batch`: the front for fitting many models at once."""
+
+import contextlib
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from betajax import __version__
+from betajax.batch.checkpoint import Checkpoint
+from betajax.batch.chunks import Chunk
+from betajax.batch.executors import DaskExecutor, Executor, LocalExecutor, run_chunks
+from betajax.batch.kernel import Job, no_estimates, unflatten
+from betajax.core.families import make_family
+from betajax.data.many import building
+from betajax.data.many.problems import Problems
+from betajax.data.many.tasks import Planner, Task
+from betajax.errors import DataError
+from betajax.estimators.maximum_likelihood import choose_method
+from betajax.files import PathLike
+from betajax.model import count_starts, require_fit_options
+from betajax.progress import progress_bar
+from betajax.results.batch import BatchResult, Tested
+from betajax.wording import counted, require_choice
+
+
+class Batch:
+    """Many models of one family. Each gets the answer of a single fit, or a status that says why it has none.
+
+    responses: a matrix with one response per column or row (a table, an array, or a CSV, Parquet or .npy file), or
+        columns of `table`, as a list or a pattern such as "cg*".
+    formula: "~ mean terms | precision terms".
+    samples: whether the matrix has its samples in "rows" or "columns"; "auto" tells from labels and shape.
+    id_column: the table's sample identifiers. By default, any column or index that matches the matrix's labels.
+    by_position: pair samples by their order, whatever their identifiers.
+
+    The other options are `Model`'s and `read_table`'s.
+    """
+
+    problems: Problems
+
+    def __init__(
+        self,
+        responses: Any,
+        formula: str,
+        table: Any,
+        *,
+        family: str = "beta",
+        link: str | None = None,
+        precision_link: str = "log",
+        bounds: tuple[float, float] | None = None,
+        weights: Any = None,
+        samples: str = "auto",
+        id_column: str | None = None,
+        by_position: bool = False,
+        encoding: str | None = None,
+        decimal: str | None = None,
+    ) -> None:
+        chosen = make_family(family, link, precision_link)
+        matching = building.Matching(samples, id_column, by_position, encoding, decimal)
+        self.problems = building.many_responses(responses, formula, table, chosen, bounds, weights, matching)
+
+    @classmethod
+    def _of(cls, problems: Problems) -> "Batch":
+        batch = cls.__new__(cls)
+        batch.problems = problems
+        return batch
+
+    @classmethod
+    def from_arrays(
+        cls,
+        Y: Any,
+        X: Any,
+        Z: Any = None,
+        *,
+        family: str = "beta",
+        link: str | None = None,
+        precision_link: str = "log",
+        bounds: tuple[float, float] | None = None,
+        weights: Any = None,
+        offsets: Mapping[str, Any] | None = None,
+    ) -> "Batch":
+        """Y is (rows, responses). `weights` is one vector, or (rows, models); then Y may be a single response."""
+        chosen = make_family(family, link, precision_link)
+        return cls._of(building.from_arrays(Y, (X, Z), chosen, bounds, weights, {} if offsets is None else offsets))
+
+    @classmethod
+    def by_group(
+        cls,
+        formula: str,
+        table: Any,
+        by: str | Sequence[str],
+        *,
+        family: str = "beta",
+        link: str | None = None,
+        precision_link: str = "log",
+        bounds: tuple[float, float] | None = None,
+        weights: Any = None,
+    ) -> "Batch":
+        """One model for each level of a column, or each combination of several columns' levels."""
+        return cls._of(
+            building.by_group(formula, table, by, make_family(family, link, precision_link), bounds, weights)
+        )
+
+    @classmethod
+    def by_weights(
+        cls,
+        formula: str,
+        table: Any,
+        weights: Any,
+        *,
+        family: str = "beta",
+        link: str | None = None,
+        precision_link: str = "log",
+        bounds: tuple[float, float] | None = None,
+    ) -> "Batch":
+        """One model per column of `weights`, which is (rows, models): bootstrap counts, or masks of folds."""
+        chosen = make_family(family, link, precision_link)
+        return cls._of(building.many_weights(formula, table, weights, chosen, bounds, building.Matching("rows")))
+
+    def __len__(self) -> int:
+        return len(self.problems.names)
+
+    def fit(
+        self,
+        *,
+        test: str | Sequence[str] = (),
+        lr_test: bool = False,
+        asymptotic: bool = False,
+        starts: int | str = "auto",
+        optimizer: str = "auto",
+        cov: str = "observed",
+        rank: str = "mass",
+        seed: int = 0,
+        device: str = "auto",
+        client: Any = None,
+        checkpoint: PathLike | None = None,
+        progress: bool | None = None,
+    ) -> BatchResult:
+        """Fit every model. The options that `Model.fit` also has mean the same.
+
+        test: the terms whose p and q go in the table, as "case" or "precision.case".
+        lr_test: also refit without each of those terms, for likelihood-ratio tests.
+        asymptotic: plain z and chi-squared tests, not corrected for the sample size.
+        client: a Dask `Client` to run the chunks on.
+        checkpoint: a folder for finished chunks. The same call then resumes a run that was stopped.
+        """
+        problems = self.problems
+        require_fit_options(optimizer, cov, rank, seed)
+        columns = [(index, name) for index, names in enumerate(problems.terms.values()) for name in names]
+        count = count_starts(starts, len(columns))
+        tested = [self._find_term(name, columns) for name in dict.fromkeys([test] if isinstance(test, str) else test)]
+        if lr_test and not tested:
+            raise DataError("A likelihood-ratio test needs the terms to test: pass test=[...] (--test).")
+        variants = [set(), *({columns[column] for column in one.columns} for one in tested if lr_test)]
+        job = Job(choose_method(problems.family, optimizer), rank, cov == "observed")
+
+        executor: Executor = LocalExecutor(device) if client is None else DaskExecutor(client, device)
+        with contextlib.closing(executor):
+            planner = Planner(problems, job, variants, count, seed, executor.platform)
+            options = {
+                "betajax version": __version__,
+                "fitting options": repr((job, count, seed)),
+                "likelihood-ratio tests": repr([sorted(variant) for variant in variants]),
+                "kind of device": repr(planner.models_per_task),
+            }
+            store = None if checkpoint is None else Checkpoint(checkpoint, problems.identity() | options)
+            whole = Task(
+                0,
+                no_estimates(len(self), len(columns)),
+                np.empty((len(self), len(variants) - 1)),
+                np.empty(len(self), object),
+            )
+            resumed = _run(planner, executor, store, whole, progress)
+
+        estimates = unflatten(whole.estimates)
+        jacobian = estimates.weight * math.log(problems.bounds.width)
+        estimates.loglik[:] -= jacobian
+        reduced = whole.reduced - jacobian[:, None]
+        return BatchResult(
+            problems.names, problems.terms, self._facts(resumed), estimates, tested, reduced, whole.notes, asymptotic
+        )
+
+    def _find_term(self, name: str, columns: list[tuple[int, str]]) -> Tested:
+        """A term or one of its columns. Without a submodel's name before it, it is the first submodel's that has it."""
+        known: dict[str, Tested] = {}
+        for index, (submodel, matrix) in enumerate(
+            zip(self.problems.terms, self.problems.designs.matrices, strict=True)
+        ):
+            pairs = list(zip(matrix.names, matrix.owners or matrix.names, strict=True))
+            for term in dict.fromkeys(label for pair in pairs for label in pair[::-1]):
+                found = Tested(submodel, term, tuple(columns.index((index, pair[0])) for pair in pairs if term in pair))
+                known.setdefault(term, found)
+                known[f"{submodel}.{term}"] = found
+        require_choice("term", name, known)
+        return known[name]
+
+    def _facts(self, resumed: int) -> dict[str, str]:
+        problems = self.problems
+        rows = f"{len(problems.designs.positions):,}"
+        if problems.dropped_rows:
+            rows += f"; {counted(problems.dropped_rows, 'row')} with missing values dropped"
+        facts = {"Family": problems.family.name, "Formula": problems.formula, "Rows": rows}
+        facts["Resumed"] = f"{counted(resumed, 'model')} from the checkpoint" if resumed else None
+        return {label: value for label, value in facts.items() if value}
+
+
+def _run(planner: Planner, executor: Executor, store: Checkpoint | None, whole: Task, progress: bool | None) -> int:
+    """Fill `whole` task by task. Returns how many models came from the checkpoint."""
+    total, resumed = len(whole.notes), 0
+    with progress_bar("Fitting", total, progress) as advance:
+
+        def keep(index: int, arrays: Mapping[str, np.ndarray]) -> None:
+            for name, values in arrays.items():
+                getattr(whole, name)[index * planner.models_per_task :][: len(values)] = values
+            advance(len(arrays["notes"]))
+
+        def pending() -> Iterator[tuple[Task, list[Chunk]]]:
+            nonlocal resumed
+            for index in range(-(-total // planner.models_per_task)):
+                if store is not None and (stored := store.load(index)):
+                    keep(index, stored)
+                    resumed += len(stored["notes"])
+                else:
+                    task = planner.task(index)
+                    yield task, task.chunks
+
+        def finish(task: Task, results: list[np.ndarray]) -> None:
+            task.absorb(results)
+            planner.retry(task)
+            if task.chunks:
+                task.absorb(executor.result(executor.submit(task.chunks)))
+            arrays = {"estimates": task.estimates, "reduced": task.reduced, "notes": task.notes}
+            if store is not None:
+                store.save(task.index, arrays | {"notes": task.notes.astype(str)})
+            keep(task.index, arrays)
+
+        run_chunks(executor, pending(), finish)
+    return resumed
