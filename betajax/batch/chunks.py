@@ -11,9 +11,10 @@ from betajax.estimators.starts import Plan
 _WIDEST_BLOCK = 1024
 # Numbers per chunk, and per group of lanes. A CPU's lanes must stay in cache; a GPU takes a whole chunk at once.
 _CHUNK_VALUES = {"cpu": 1 << 21, "gpu": 1 << 27}
-_LANE_VALUES = 1 << 15
+_LANE_VALUES = 1 << 16
 _MOST_MODELS = {"cpu": 2048, "gpu": 1 << 17}
 _MOST_LANES = 32
+_MOST_LANES_WITH_TILTS = 8  # lanes wait for the slowest, and tilted starts vary more in length
 
 
 class Chunk(NamedTuple):
@@ -46,7 +47,8 @@ def solve(chunk: Chunk, device: jax.Device) -> np.ndarray:
     count, width, parameters = len(problem.response), problem.response.shape[-1], problem.active.shape[-1]
     lanes = capacity
     if device.platform == "cpu":
-        lanes = _power_of_two_below(_LANE_VALUES / (max(width, parameters) * parameters), min(capacity, _MOST_LANES))
+        most = _MOST_LANES if len(plan.recipes) <= 2 else _MOST_LANES_WITH_TILTS
+        lanes = _power_of_two_below(_LANE_VALUES / (max(width, parameters) * parameters), min(capacity, most))
 
     def filled(array: np.ndarray, own: bool) -> np.ndarray:
         """Spare lanes repeat the last model, so that they end when it does."""

@@ -13,10 +13,13 @@ def _duration(seconds: float | None) -> str:
 
 def as_table(results: dict[str, Any]) -> str:
     machine = results["machine"]
-    rows = [["case", "device", "first call", "compile", "warm", "peak memory", "answer", "speed-up", "target"]]
+    rows = [
+        ["case", "device", "first call", "compile", "warm", "fits/s", "peak memory", "answer", "speed-up", "target"]
+    ]
     notes = []
     for case in results["cases"]:
         times = [_duration(case[key]) for key in ("first_call_s", "compile_s", "warm_s")]
+        times.append(f"{case['fits_per_s']:,.{0 if case['fits_per_s'] >= 10 else 2}f}")
         memory = f"{case['peak_memory_mb']:,.0f} MB" if case["peak_memory_mb"] else "-"
         rows.append([case["label"], case["device"], *times, memory, "ok" if case["correct"] else "WRONG", "", ""])
         for index, peer in enumerate(case["peers"]):
@@ -24,9 +27,8 @@ def as_table(results: dict[str, Any]) -> str:
             if "skipped" in peer:
                 notes.append(f"{peer['name']} was skipped: {peer['skipped']}")
             else:
-                times = [_duration(peer["first_call_s"]), "", _duration(peer["warm_s"])]
+                times = [_duration(peer["first_call_s"]), "", _duration(peer["warm_s"]), ""]
                 rows.append([f"  {peer['name']}", "", *times, "", peer["answer"], f"{peer['speedup']:.3g}x", target])
-        notes += [f"{case['label']}: {name} {value:,.6g}" for name, value in case["figures"].items()]
     heading = (
         f"betajax {machine['betajax']}, jax {machine['jax']}, Python {machine['python']}; "
         f"{machine['processor']}, {machine['cores']} cores"

@@ -36,20 +36,19 @@ def design(generator: np.random.Generator, rows: int, terms: int) -> np.ndarray:
     return matrix
 
 
-def response(generator: np.random.Generator, family_name: str, X: np.ndarray, Z: np.ndarray) -> np.ndarray:
-    """One response with new coefficients, and a precision near 20."""
-    family = make_family(family_name)
-    eta = X @ generator.normal(scale=0.5 / np.sqrt(X.shape[1]), size=X.shape[1])
-    log_precision = np.log(_PRECISION) + Z[:, 1:] @ generator.normal(
-        scale=0.3 / np.sqrt(Z.shape[1]), size=Z.shape[1] - 1
-    )
-    y = family.simulate(generator, [eta, log_precision / family.precision_power])
+def responses(generator: np.random.Generator, family_name: str, X: np.ndarray, Z: np.ndarray, count: int) -> np.ndarray:
+    """Responses as rows, each with coefficients of its own and a precision near 20."""
+    family, (terms, spread_terms) = make_family(family_name), (X.shape[1], Z.shape[1])
+    eta = generator.normal(scale=0.5 / np.sqrt(terms), size=(count, terms)) @ X.T
+    slopes = generator.normal(scale=0.3 / np.sqrt(spread_terms), size=(count, spread_terms - 1))
+    log_precision = np.log(_PRECISION) + slopes @ Z[:, 1:].T
+    y = family.simulate(generator, [eta.ravel(), log_precision.ravel() / family.precision_power]).reshape(eta.shape)
     return np.clip(y, 1e-12, 1 - 1e-12) if family_name == "beta" else y  # a far draw can round to a bound
 
 
 def problem(case: Case, seed_offset: int = 0) -> Problem:
-    for name in ("rows", "mean_terms", "precision_terms"):
+    for name in ("rows", "mean_terms", "precision_terms", "models"):
         require_whole(name, getattr(case, name), least=1)
     generator = np.random.default_rng([case.seed, seed_offset])
     X, Z = design(generator, case.rows, case.mean_terms), design(generator, case.rows, case.precision_terms)
-    return Problem(response(generator, case.family, X, Z), X, Z)
+    return Problem(responses(generator, case.family, X, Z, 1)[0], X, Z)

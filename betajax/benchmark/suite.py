@@ -21,6 +21,8 @@ class Case:
     rows: int = 200
     mean_terms: int = 5  # intercepts included
     precision_terms: int = 2
+    models: int = 20_000  # in a batch
+    device: str = "cpu"  # with "gpu", the same workload on the CPU is the first peer
     family: str = "beta"
     optimizer: str = "auto"
     seed: int = 0
@@ -31,6 +33,7 @@ class Case:
     @property
     def label(self) -> str:
         options = [value for value in (self.family, self.optimizer) if value not in ("beta", "auto")]
+        options += [f"of {self.models:,}:"] * self.workload.startswith("batch")
         return " ".join([self.workload, *options, f"{self.rows:,} x {self.mean_terms} + {self.precision_terms}"])
 
 
@@ -38,6 +41,7 @@ DEFAULT_SUITE = [
     Case(target=3),
     Case(rows=10_000, mean_terms=10, precision_terms=4, target=10),
     Case(rows=200_000, mean_terms=20, precision_terms=5, target=20),
+    Case("batch", precision_terms=1, target=50),
 ]
 
 

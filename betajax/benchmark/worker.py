@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ import jax
 import betajax as bj
 from betajax.benchmark.suite import Case
 from betajax.benchmark.workloads import WORKLOADS, Workload
+from betajax.core.devices import local_devices
 from betajax.core.threads import core_count
 from betajax.wording import require_choice
 
@@ -32,6 +33,7 @@ class Contestant:
     def __init__(self, run: Callable[[], Any]) -> None:
         self.run = run
         self.times: list[float] = []
+        self._spent = 0.0
         self.first_call = self._once()
 
     def _once(self) -> float:
@@ -42,13 +44,14 @@ class Contestant:
 
     def take_turn(self, budget: float, share: float) -> None:
         """Run for a share of the budget, and at least once, unless the budget is long spent."""
-        if sum(self.times) > 3 * budget:
+        if self._spent > 3 * budget:
             return
         time.sleep(_SETTLE_SECONDS)
-        deadline = time.perf_counter() + budget * share
+        started = time.perf_counter()
         self.times.append(self._once())
-        while time.perf_counter() < deadline:
+        while time.perf_counter() < started + budget * share:
             self.times.append(self._once())
+        self._spent += time.perf_counter() - started
 
     @property
     def warm(self) -> float:
@@ -107,6 +110,7 @@ def _compare(name: str, peer: Contestant | str, ours: Contestant) -> dict[str, A
 
 def measure(case: Case, peers_folder: Path | None, scratch: Path) -> dict[str, Any]:
     require_choice("workload", case.workload, WORKLOADS)
+    device = local_devices(case.device)[0]
     workload = WORKLOADS[case.workload](case, scratch)
     events: list[str] = []
     jax.monitoring.register_event_duration_secs_listener(lambda event, duration_secs, **_: events.append(event))
@@ -115,6 +119,11 @@ def measure(case: Case, peers_folder: Path | None, scratch: Path) -> dict[str, A
     memory = _peak_memory_mb(children=not workload.in_process)
 
     peers = _peer_contestants(case, workload, peers_folder) if peers_folder else {}
+    if device.platform != "cpu":
+        peers = {
+            "betajax on the CPU": Contestant(WORKLOADS[case.workload](replace(case, device="cpu"), scratch).run),
+            **peers,
+        }
     # Turns alternate, so that a change in the machine's speed touches every contestant alike.
     for _ in range(_ROUNDS):
         for contestant in (ours, *peers.values()):
@@ -125,14 +134,14 @@ def measure(case: Case, peers_folder: Path | None, scratch: Path) -> dict[str, A
         "label": case.label,
         "case": asdict(case),
         "machine": _machine(),
-        "device": jax.devices()[0].device_kind,
+        "device": device.device_kind,
         "first_call_s": ours.first_call,
         "compile_s": max(ours.first_call - ours.warm, 0.0) if workload.in_process else None,
         "compilations": compilations if workload.in_process else None,
         "warm_s": ours.warm,
         "peak_memory_mb": memory,
         "correct": workload.check() and all(peer.get("answer") != "better" for peer in comparisons),
-        "figures": workload.figures,
+        "fits_per_s": workload.fits / ours.warm,
         "peers": comparisons,
     }
 

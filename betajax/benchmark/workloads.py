@@ -6,16 +6,20 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 import betajax as bj
 from betajax.benchmark import simulate
 from betajax.benchmark.suite import Case
 from betajax.results.gradient_check import by_autodiff
+
+_MODELS_AT_ONCE = 5000
+_MODELS_FOR_PEERS = 400  # their time is scaled up to the whole batch
 
 
 @dataclass
@@ -23,7 +27,7 @@ class Workload:
     run: Callable[[], float]  # returns the log-likelihood, or another score where higher is better
     check: Callable[[], bool]
     problem: Any  # what the peers' adapters are given
-    figures: dict[str, float] = field(default_factory=dict)
+    fits: int = 1  # per run
     in_process: bool = True
 
 
@@ -41,7 +45,7 @@ def is_at_maximum(fit: bj.Fit) -> bool:
 
 
 def _fit_arrays(case: Case, problem: simulate.Problem) -> bj.Fit:
-    return bj.Model.from_arrays(*problem, family=case.family).fit(optimizer=case.optimizer)
+    return bj.Model.from_arrays(*problem, family=case.family).fit(optimizer=case.optimizer, device=case.device)
 
 
 def _loglik_with_errors(fit: bj.Fit) -> float:
@@ -61,7 +65,9 @@ def fit(case: Case, scratch: Path) -> Workload:
 def formula(case: Case, scratch: Path) -> Workload:
     problem = simulate.problem(case)
     text, table = problem.table()
-    return _one_fit(lambda: bj.Model(text, table, family=case.family).fit(optimizer=case.optimizer), problem)
+    return _one_fit(
+        lambda: bj.Model(text, table, family=case.family).fit(optimizer=case.optimizer, device=case.device), problem
+    )
 
 
 def loop(case: Case, scratch: Path) -> Workload:
@@ -72,7 +78,17 @@ def loop(case: Case, scratch: Path) -> Workload:
         lambda: sum(_loglik_with_errors(_fit_arrays(case, problem)) for problem in problems),
         lambda: all(is_at_maximum(_fit_arrays(case, problem)) for problem in problems),
         problems,
+        len(problems),
     )
+
+
+def _run_command(case: Case, scratch: Path, *arguments: Any) -> bytes:
+    shared = ["--family", case.family, "--optimizer", case.optimizer, "--device", case.device]
+    command = [sys.executable, "-P", "-m", "betajax", *map(str, arguments), *shared]
+    finished = subprocess.run(command, env={**os.environ, "BETAJAX_CACHE": str(scratch / "cache")}, capture_output=True)
+    if finished.returncode:
+        raise bj.DataError(finished.stderr.decode(errors="replace").strip())
+    return finished.stdout
 
 
 def _command(case: Case, scratch: Path, keep_cache: bool) -> Workload:
@@ -80,26 +96,11 @@ def _command(case: Case, scratch: Path, keep_cache: bool) -> Workload:
     text, table = problem.table()
     path = scratch / "data.csv"
     table.to_csv(path, index=False)
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "betajax",
-        "fit",
-        str(path),
-        "--formula",
-        text,
-        "--family",
-        case.family,
-        "--json",
-    ]
 
     def run() -> float:
-        cache = scratch / "cache"
-        environment = {**os.environ, "BETAJAX_CACHE": str(cache)}
-        output = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
+        output = _run_command(case, scratch, "fit", path, "--formula", text, "--json")
         if not keep_cache:
-            shutil.rmtree(cache)
+            shutil.rmtree(scratch / "cache")
         return float(json.loads(output)["loglik"])
 
     def check() -> bool:
@@ -109,10 +110,74 @@ def _command(case: Case, scratch: Path, keep_cache: bool) -> Workload:
     return Workload(run, check, (path, text), in_process=False)
 
 
+def _fill_responses(case: Case, problem: simulate.Problem, append: Callable[[np.ndarray], Any]) -> None:
+    generator = np.random.default_rng(case.seed)
+    for first in range(0, case.models, _MODELS_AT_ONCE):
+        append(
+            simulate.responses(generator, case.family, problem.X, problem.Z, min(_MODELS_AT_ONCE, case.models - first))
+        )
+
+
+def _matches_single_fits(case: Case, problem: simulate.Problem, Y: np.ndarray, table: pd.DataFrame) -> bool:
+    """Every model has an estimate, and a few spread over the batch equal checked single fits on the CPU."""
+    for model in np.linspace(0, case.models - 1, 10).astype(int):
+        single = _fit_arrays(replace(case, device="cpu"), problem._replace(y=np.array(Y[:, model])))
+        found = table.iloc[model].filter(regex=r"^(mean|precision|scale)\.\w+(\.stderr)?$").to_numpy(float)
+        expected = np.column_stack([single.params, np.sqrt(single.covariance.diagonal())]).ravel()
+        if not (is_at_maximum(single) and np.allclose(found, expected, rtol=1e-6, atol=1e-9)):
+            return False
+    return bool((table["status"] == "ok").all())
+
+
+def batch(case: Case, scratch: Path) -> Workload:
+    problem, parts = simulate.problem(case), list[np.ndarray]()
+    _fill_responses(case, problem, parts.append)
+    Y = np.concatenate(parts).T
+
+    def fitting() -> bj.BatchResult:
+        result = bj.Batch.from_arrays(Y, problem.X, problem.Z, family=case.family).fit(
+            optimizer=case.optimizer, device=case.device, progress=False
+        )
+        assert result.stderr
+        return result
+
+    return Workload(
+        lambda: float(fitting().loglik[:_MODELS_FOR_PEERS].sum()),
+        lambda: _matches_single_fits(case, problem, Y, fitting().table()),
+        problem._replace(y=Y[:, :_MODELS_FOR_PEERS]),
+        case.models,
+    )
+
+
+def batch_command(case: Case, scratch: Path) -> Workload:
+    """The whole `betajax batch` process, from a .npy file to CSV, with its checkpoints."""
+    problem = simulate.problem(case)
+    text, table = problem.table()
+    matrix, design, output = (scratch / name for name in ("responses.npy", "design.csv", "results.csv"))
+    table.to_csv(design, index=False)
+    with matrix.open("wb") as file:
+        np.lib.format.write_array_header_1_0(
+            file, {"descr": "<f8", "fortran_order": False, "shape": (case.models, case.rows)}
+        )
+        _fill_responses(case, problem, lambda part: file.write(part.astype("<f8").data))
+    arguments = [matrix, "--design", design, "--formula", text[1:], "--samples", "columns", "--output", output]
+
+    def run() -> float:
+        _run_command(case, scratch, "batch", *arguments)
+        return 0.0
+
+    def check() -> bool:
+        return _matches_single_fits(case, problem, np.load(matrix, mmap_mode="r").T, pd.read_csv(output))
+
+    return Workload(run, check, None, case.models, in_process=False)
+
+
 WORKLOADS: dict[str, Callable[[Case, Path], Workload]] = {
     "fit": fit,
     "formula": formula,
     "loop": loop,
+    "batch": batch,
+    "batch-command": batch_command,
     "command": lambda case, scratch: _command(case, scratch, keep_cache=True),
     "first-command": lambda case, scratch: _command(case, scratch, keep_cache=False),
 }

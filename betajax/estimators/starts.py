@@ -17,7 +17,7 @@ from betajax.solvers.base import newton_step
 from betajax.solvers.multistart import Starts
 
 TILT = 2.0  # log-precision per standard deviation of a predictor
-_LARGEST_TILT = 6.0  # in any one row, so that a far predictor cannot take all the weight
+_LARGEST_TILT = 4.0  # in any one row, so that a far predictor cannot take all the weight
 _MOST_TILTS = 40  # beyond this, tilts mix the predictors rather than take each in turn
 _HIGH_LEVERAGE = 0.3
 _RIDGE = 1e-10

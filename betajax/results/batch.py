@@ -27,7 +27,7 @@ STATUS_WORDS = {
     Verdict.TOO_FEW_ROWS: "too few rows: fewer rows than parameters; use fewer terms",
     Verdict.COLLINEAR: "collinear: its rows cannot tell the terms apart; remove the term that the note names",
     Verdict.BAD_DESIGN: "bad design: its terms cannot be built; see the note",
-    Verdict.NO_MAXIMUM: "no maximum: the likelihood is unbounded or flat; use fewer terms, or fit it alone for the cause",
+    Verdict.NO_MAXIMUM: "no maximum: the likelihood is unbounded or flat; use fewer terms, or fit it alone to see why",
 }
 _ROWS_PER_WRITE = 20_000
 

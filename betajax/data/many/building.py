@@ -15,7 +15,7 @@ from betajax.data.encoding import Matrix, group_rows, numbers_of
 from betajax.data.expressions import expression
 from betajax.data.many.matrices import LabelledMatrix, as_labelled
 from betajax.data.many.problems import Designs, Grouped, SharedRows
-from betajax.data.many.samples import Aligned, align
+from betajax.data.many.samples import Aligned, align, is_identifier
 from betajax.data.response import Bounds, require_valid_weights
 from betajax.data.tables import Selection, Table
 from betajax.errors import DataError
@@ -32,11 +32,25 @@ class Matching(NamedTuple):
     decimal: str | None = None
 
     def aligned(self, source: Any, rows: int, table: Table | None, design: Any) -> Aligned:
-        label_names = [name for name in [*(table.names if table else ()), self.id_column] if name]
-        matrix = as_labelled(source, label_names, self.encoding, self.decimal)
+        def labels_samples(first: str, others: Sequence[str]) -> bool:
+            if first == self.id_column:
+                return True
+            # A matrix that was cut from the design's own table has no column of identifiers.
+            return (
+                table is not None
+                and first in table
+                and is_identifier(table, first)
+                and not all(name in table for name in others)
+            )
+
+        matrix = as_labelled(source, labels_samples, self.encoding, self.decimal)
+        index = design.index if isinstance(design, pd.DataFrame) else None
         square_in_memory = matrix.values.shape == (rows, rows) and not isinstance(source, str | os.PathLike)
         samples = "rows" if self.samples == "auto" and square_in_memory and matrix.row_labels is None else self.samples
-        index = design.index if isinstance(design, pd.DataFrame) else None
+        # A default index names no samples, unless the design's is that same index in another order.
+        reordered = index is not None and isinstance(source, pd.DataFrame) and not index.equals(source.index)
+        if reordered and matrix.row_labels is None and set(design.index) == set(source.index):
+            matrix = matrix._replace(row_labels=source.index)
         aligned = align(matrix, rows, samples, table, index, self.id_column, self.by_position)
         if not aligned.count_models:
             raise DataError("The matrix holds no model to fit.")

@@ -6,7 +6,7 @@ import itertools
 import mmap
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,6 +23,8 @@ from betajax.files import reading as opening
 STREAM_ABOVE_BYTES = 20_000_000
 _BATCH_CHARACTERS = 4_000_000
 _BATCH_VALUES = 2_000_000
+
+LabelTest = Callable[[str, Sequence[str]], bool]  # given the first column's name and the others'
 
 
 class LabelledMatrix(NamedTuple):
@@ -45,9 +47,9 @@ class LabelledMatrix(NamedTuple):
 
 
 def as_labelled(
-    source: Any, label_names: Iterable[str] = (), encoding: str | None = None, decimal: str | None = None
+    source: Any, labels_samples: LabelTest = lambda *_: False, encoding: str | None = None, decimal: str | None = None
 ) -> LabelledMatrix:
-    """A table's first column labels its rows if it holds text, has no name, or has one of `label_names`."""
+    """A table's first column labels its rows if it holds text, has no name, or `labels_samples` says so."""
     if isinstance(source, str | os.PathLike):
         with opening(source) as path:
             if path.suffix.lower() == ".npy":
@@ -55,15 +57,15 @@ def as_labelled(
             if path.stat().st_size > STREAM_ABOVE_BYTES and path.suffix.lower() not in reading.EXCEL_SUFFIXES:
                 is_parquet = path.suffix.lower() in reading.PARQUET_SUFFIXES
                 return _staged(
-                    _parquet_parts(path, label_names)
+                    _parquet_parts(path, labels_samples)
                     if is_parquet
-                    else _text_parts(path, label_names, encoding, decimal)
+                    else _text_parts(path, labels_samples, encoding, decimal)
                 )
         source = reading.read_table(source, encoding=encoding, decimal=decimal)
     if isinstance(source, pd.Series):
         source = source.to_frame()
     if isinstance(source, Mapping) or hasattr(source, "columns"):
-        return _from_table(source, label_names)
+        return _from_table(source, labels_samples)
     plain = type(source) in (np.ndarray, np.memmap) and source.dtype.kind in "fiub"
     values = source if plain else as_floats(source, "matrix")
     if values.ndim not in (1, 2):
@@ -78,17 +80,17 @@ def _from_npy(path: Path) -> LabelledMatrix:
         raise DataError(f"{path} is not a .npy matrix of numbers: {error}") from error
 
 
-def _is_label_column(name: str, first_values: pd.Series, label_names: Iterable[str]) -> bool:
+def _is_label_column(names: Sequence[Any], first_values: pd.Series, labels_samples: LabelTest) -> bool:
     words = first_values.dtype.kind == "O" and pd.to_numeric(first_values, errors="coerce").isna().mean() > 0.5
-    return name in ("", *label_names) or (words and first_values.notna().any())
+    return names[0] == "" or (words and first_values.notna().any()) or labels_samples(names[0], names[1:])
 
 
-def _from_table(source: Any, label_names: Iterable[str]) -> LabelledMatrix:
+def _from_table(source: Any, labels_samples: LabelTest) -> LabelledMatrix:
     if not isinstance(source, pd.DataFrame):
         table = Table(source)
         source = pd.DataFrame({name: np.asarray(table[name]) for name in table.names})
     frame = source
-    if frame.shape[1] and _is_label_column(str(frame.columns[0]), frame.iloc[:, 0], label_names):
+    if frame.shape[1] and _is_label_column(frame.columns, frame.iloc[:, 0], labels_samples):
         frame = frame.iloc[:, 1:].set_axis(pd.Index(frame.iloc[:, 0]))
     for index in [index for index, dtype in enumerate(frame.dtypes) if dtype.kind not in "fiub"]:
         table = Table(frame.iloc[:, [index]])
@@ -115,7 +117,7 @@ def _staged(parts: Iterator[LabelledMatrix]) -> LabelledMatrix:
     return LabelledMatrix(values, None if labels[0] is None else labels[0].append(labels[1:]), part.column_labels)
 
 
-def _parquet_parts(path: Path, label_names: Iterable[str]) -> Iterator[LabelledMatrix]:
+def _parquet_parts(path: Path, labels_samples: LabelTest) -> Iterator[LabelledMatrix]:
     pyarrow = import_extra("pyarrow", "parquet", "Reading Parquet")
     try:
         file = import_extra("pyarrow.parquet", "parquet", "Reading Parquet").ParquetFile(
@@ -124,7 +126,7 @@ def _parquet_parts(path: Path, label_names: Iterable[str]) -> Iterator[LabelledM
         for batch in file.iter_batches(max(_BATCH_VALUES // file.metadata.num_columns, 16)):
             frame = batch.to_pandas()
             yield _from_table(
-                frame.reset_index(drop=True) if isinstance(frame.index, pd.RangeIndex) else frame, label_names
+                frame.reset_index(drop=True) if isinstance(frame.index, pd.RangeIndex) else frame, labels_samples
             )
     except pyarrow.ArrowException as error:
         raise DataError(f"{path} is not a readable Parquet file: {error}") from error
@@ -144,7 +146,7 @@ def _line_batches(lines: Iterable[str], least: int = 1) -> Iterator[list[str]]:
 
 
 def _text_parts(
-    path: Path, label_names: Iterable[str], encoding: str | None, decimal: str | None
+    path: Path, labels_samples: LabelTest, encoding: str | None, decimal: str | None
 ) -> Iterator[LabelledMatrix]:
     with path.open("rb") as binary:
         head = binary.read(1 << 20)
@@ -162,7 +164,7 @@ def _text_parts(
                 labels = pd.Series([label for label, _ in cells], name=dialect.names[0])
                 if labelled is None:
                     numbers = labels.mask(labels.isin(reading.MISSING), "0").str.replace(",", ".")
-                    labelled = _is_label_column(dialect.names[0], numbers, label_names)
+                    labelled = _is_label_column(dialect.names, numbers, labels_samples)
                     names = pd.Index(dialect.names[int(labelled) :])
                 rows = [rest for _, rest in cells] if labelled else [line.rstrip("\n") for line in lines]
                 yield LabelledMatrix(

@@ -46,6 +46,17 @@ def _texts(labels: Any) -> list[str]:
     return [str(plain_level(label)).strip() for label in labels.tolist()]
 
 
+def is_identifier(table: Table, name: str) -> bool:
+    """Whether a column holds text or whole numbers, each once."""
+    try:
+        column = table[name]
+    except DataError:
+        return False
+    return (isinstance(column, pd.Categorical) or bool((column == np.round(column)).all())) and len(
+        pd.unique(column)
+    ) == len(column)
+
+
 def _design_identifiers(
     table: Table | None, index: pd.Index | None, labels: pd.Index, id_column: str | None
 ) -> Iterator[Identifiers]:
@@ -55,14 +66,10 @@ def _design_identifiers(
         return
     if index is not None and (index.dtype.kind == "O" or labels.dtype.kind != "O"):
         yield Identifiers("index", _texts(index), certain=not index.equals(pd.RangeIndex(len(index))))
-    for name in table.names if table is not None else ():
-        try:
-            column = table[name]  # type: ignore[index]
-        except DataError:
-            continue
-        is_text = isinstance(column, pd.Categorical)
-        if (is_text or (column == np.round(column)).all()) and len(pd.unique(column)) == len(column):
-            yield Identifiers(f"column '{name}'", _texts(np.asarray(column)), is_text and labels.dtype.kind == "O")
+    if table is not None:
+        for name in [name for name in table.names if is_identifier(table, name)]:
+            both_text = isinstance(table[name], pd.Categorical) and labels.dtype.kind == "O"
+            yield Identifiers(f"column '{name}'", _texts(np.asarray(table[name])), both_text)
 
 
 def _order(labels: list[str], design: Identifiers) -> np.ndarray:
@@ -75,7 +82,8 @@ def _order(labels: list[str], design: Identifiers) -> np.ndarray:
             pd.Index(ours).difference(theirs) for ours, theirs in ((design.values, labels), (labels, design.values))
         ]
         raise DataError(
-            f"The samples do not match the design's {design.source}. Only in the design: {quoted(only[0], 4) or 'none'}. "
+            f"The samples do not match the design's {design.source}. "
+            f"Only in the design: {quoted(only[0], 4) or 'none'}. "
             f"Only in the matrix: {quoted(only[1], 4) or 'none'}. Make them agree, name the design's identifier column "
             "with id_column (--id-column), or pass by_position (--by-position)."
         )

@@ -102,7 +102,7 @@ class Planner:
         )
         if len(models := np.flatnonzero(outcome.verdict == Verdict.OK)):
             chosen = slice(None) if len(models) == count else models
-            data = {
+            data: Any = {
                 "response": self._shape.rows(responses[chosen], np.nan),
                 "weights": self._shape.rows(weights if weights.ndim == 1 else weights[chosen]),
             }
@@ -170,7 +170,7 @@ class Planner:
         if designs[0].defect:
             return Verdict.COLLINEAR, designs[0].defect, None
         moved = {
-            f"'{factor}' lacks its baseline '{whole.groups[factor].levels[0]}', so this model's is '{groups.levels[0]}'."
+            f"'{factor}' lacks its baseline '{whole.groups[factor].levels[0]}', so it is '{groups.levels[0]}'."
             for whole, matrix in zip(problems.designs.matrices, matrices, strict=True)
             for factor, groups in matrix.groups.items()
             if groups.levels[0] != whole.groups[factor].levels[0]
