@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from betajax.errors import DataError, FitError
+from betajax.priors import ARD, Horseshoe, Laplace, Normal
 
 if TYPE_CHECKING:
     from betajax.core.compilation import enable_compilation_cache
@@ -12,16 +13,22 @@ if TYPE_CHECKING:
     from betajax.many import Batch
     from betajax.model import Model, check_gradients, load
     from betajax.results.batch import BatchResult
+    from betajax.results.bayes.posterior import Posterior
     from betajax.results.fit import Fit
 
 __version__ = "0.1.0"
 __all__ = [
+    "ARD",
     "Batch",
     "BatchResult",
     "DataError",
     "Fit",
     "FitError",
+    "Horseshoe",
+    "Laplace",
     "Model",
+    "Normal",
+    "Posterior",
     "check_gradients",
     "enable_compilation_cache",
     "load",
@@ -35,6 +42,7 @@ _HOMES = {
     "BatchResult": "results.batch",
     "Fit": "results.fit",
     "Model": "model",
+    "Posterior": "results.bayes.posterior",
     "check_gradients": "model",
     "enable_compilation_cache": "core.compilation",
     "load": "model",

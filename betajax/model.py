@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from betajax import limits
+from betajax import bayes, limits
 from betajax.core.devices import local_devices
 from betajax.core.families import make_family
 from betajax.core.likelihood import evaluate
@@ -16,6 +16,7 @@ from betajax.estimators.maximum_likelihood import choose_method, maximize, plan_
 from betajax.estimators.starts import make_starts
 from betajax.files import PathLike
 from betajax.results import storage
+from betajax.results.bayes.posterior import Posterior
 from betajax.results.fit import Fit
 from betajax.results.from_search import fit_from_search
 from betajax.results.gradient_check import GradientCheck, compare_derivatives
@@ -123,12 +124,41 @@ class Model:
         require_fit_options(optimizer, cov, rank, seed)
         dataset = self.dataset
         dataset.require_identified()
-        small = device == "auto" and dataset.schema.counts.used < _ROWS_FOR_A_GPU
-        devices = local_devices("cpu" if small else device)
+        devices = self._devices(device)
         method = choose_method(dataset.schema.family, optimizer)
         return fit_from_search(
             dataset, maximize(method, dataset.packed, self._starts(starts), seed, devices), rank, cov
         )
+
+    def sample(
+        self,
+        *,
+        prior: Any = None,
+        chains: int = 32,
+        draws: int | None = None,
+        proposal: str = "auto",
+        seed: int = 0,
+        device: str = "auto",
+        progress: bool | None = None,
+    ) -> Posterior:
+        """Draw from the posterior by Metropolis-within-Gibbs, with many chains at once.
+
+        prior: one prior, or a dict by submodel whose values are priors or dicts by term. The default is weak.
+        draws: per chain. By default, it samples until R-hat and ESS are good, up to 512,000 draws in all.
+        proposal: "auto", "random-walk" or "independence".
+        """
+        require_whole("number of chains", chains, least=1)
+        return bayes.sample(self.dataset, prior, chains, draws, proposal, seed, self._devices(device, chains), progress)
+
+    def approximate(
+        self, method: str = "variational", *, prior: Any = None, draws: int = 4000, seed: int = 0, device: str = "auto"
+    ) -> Posterior:
+        """A Gaussian approximation of the posterior: "variational" (full-rank), "mean-field" or "laplace"."""
+        return bayes.approximate(self.dataset, method, prior, draws, seed, self._devices(device))
+
+    def _devices(self, device: str, copies: int = 1) -> list[Any]:
+        small = device == "auto" and copies * self.dataset.schema.counts.used < _ROWS_FOR_A_GPU
+        return local_devices("cpu" if small else device)
 
     def _starts(self, starts: Any) -> int | np.ndarray | None:
         parameters = len(self.dataset.basis)
@@ -176,6 +206,7 @@ def check_gradients(model: Model, coef: Any = None) -> GradientCheck:
         return compare_derivatives(dataset, np.asarray(starts.anchor))
 
 
-def load(path: PathLike) -> Fit:
+def load(path: PathLike) -> Fit | Posterior:
     """Open a model written by `save`. No code in the file is run."""
-    return storage.load(path, {"fit": Fit.from_stored})
+    readers: Any = {"fit": Fit.from_stored, "posterior": Posterior.from_stored}
+    return storage.load(path, readers)

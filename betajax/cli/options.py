@@ -53,5 +53,12 @@ def require_safe_output(output: Path | None, *inputs: Path) -> None:
         raise DataError(f"The output {output} is also an input. Choose another name.")
 
 
+def make_folder(folder: Path) -> None:
+    try:
+        folder.expanduser().mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise DataError(f"Cannot make the folder {folder}: {error.strerror}.") from error
+
+
 def note(message: str) -> None:
     print(message, file=sys.stderr)

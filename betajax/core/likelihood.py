@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from betajax.core.compilation import Program, in_one_pass
 from betajax.core.design import Constant, cross_products
@@ -40,6 +40,9 @@ class Likelihood(NamedTuple):
     def row_terms(self, block: Block, coef: Array) -> RowTerms:
         predictors = [block.predictor(k, part) for k, part in enumerate(split(coef, self.rows.sizes))]
         return self.family.row_terms(block.response, predictors)
+
+    def value(self, coef: Array) -> Array:
+        return self.rows.total(lambda block: jnp.sum(block.weigh(self.row_terms(block, coef).loglik)))
 
     def value_and_gradient(self, coef: Array) -> tuple[Array, Array]:
         def of_block(block: Block) -> tuple[Array, Array]:
@@ -85,6 +88,14 @@ class Likelihood(NamedTuple):
 @Program
 def evaluate(family: Family, rows: Rows, coef: Any, observed: Any) -> Evaluation:
     return Likelihood.of(family, rows).evaluate(coef, observed)
+
+
+@Program
+def row_logliks(family: Family, block: Block, points: Any) -> Array:
+    """The weighted log-density of each of a block's rows, at each point."""
+    likelihood = Likelihood.of(family, Rows(block, None))
+    prepared = likelihood.rows.blocks
+    return lax.map(lambda point: block.weigh(likelihood.row_terms(prepared, point).loglik), points, batch_size=16)
 
 
 def _normal_block(likelihood: Likelihood, block: Block, coef: Array) -> Slice:

@@ -18,7 +18,7 @@ from betajax.data.encoding import Encoder, Groups, Matrix, numbers_of
 from betajax.data.expressions import expression
 from betajax.data.formula import Part, parse_parts, split_formula
 from betajax.data.response import Bounds, require_valid_weights, unit_response
-from betajax.data.schema import RowCounts, Schema
+from betajax.data.schema import NewRows, RowCounts, Schema
 from betajax.data.tables import Selection, Table
 from betajax.data.whitening import Whitening, whiten
 from betajax.errors import DataError
@@ -32,6 +32,7 @@ class Dataset:
     whitenings: tuple[Whitening, ...]
     positions: np.ndarray  # of the rows used, among the user's
     groups: tuple[Mapping[str, Groups], ...]  # each submodel's factors
+    owners: tuple[tuple[str, ...], ...]  # the formula term behind each of a submodel's columns
     total_weight: float
 
     @cached_property
@@ -56,6 +57,21 @@ class Dataset:
         mask = np.zeros(sum(self.schema.counts), bool)
         mask[self.positions] = True
         return mask
+
+    @property
+    def response(self) -> np.ndarray:
+        """On the unit scale."""
+        return self.packed.layout.unpack(self.packed.rows.blocks.response)
+
+    def design(self, submodel: int) -> np.ndarray:
+        """A submodel's columns in the user's units, to rounding."""
+        return self.packed.matrix(submodel) @ np.linalg.inv(self.whitenings[submodel].basis)
+
+    def as_new_rows(self) -> NewRows:
+        offsets = [None if one is None else self.packed.layout.unpack(one) for one in self.packed.rows.blocks.offsets]
+        return NewRows(
+            [Matrix(names, self.design(k), offsets[k]) for k, names in enumerate(self.schema.terms.values())], self.used
+        )
 
     def predictors(self, whitened: np.ndarray) -> list[np.ndarray]:
         return self.packed.predictors(split(whitened, self.schema.sizes))
@@ -120,7 +136,15 @@ def _assemble(
     )
     total_weight = float(len(unit) if weights is None else weights.sum())
     groups = tuple(matrix.groups for matrix in matrices)
-    return Dataset(schema, PackedRows.of(layout, blocks), tuple(whitenings), positions, groups, total_weight)
+    return Dataset(
+        schema,
+        PackedRows.of(layout, blocks),
+        tuple(whitenings),
+        positions,
+        groups,
+        tuple(matrix.owners for matrix in matrices),
+        total_weight,
+    )
 
 
 def parse_model(

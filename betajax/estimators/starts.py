@@ -65,6 +65,12 @@ def plan_starts(family: Family, sizes: tuple[int, ...], varying: tuple[int, ...]
     )
 
 
+def flat_plan(family: Family, sizes: tuple[int, ...]) -> Plan:
+    """One start, with no slopes."""
+    flat = np.eye(_SWITCHES + sum(sizes[:2]))[_IGNORE_RESPONSE]
+    return Plan(np.array([flat] * (1 + family.has_invalid_predictors)), np.int32(1), None)
+
+
 def with_spare_start(plan: Plan, leverage: float) -> Plan:
     return Plan(plan.recipes, plan.used + plan.spare * (leverage > _HIGH_LEVERAGE), None)
 

@@ -21,7 +21,7 @@ FAILURES = {
 
 def _rows_fitted_exactly(dataset: Dataset, point: np.ndarray) -> np.ndarray:
     family, predictors = dataset.schema.family, dataset.predictors(point)
-    response = dataset.packed.layout.unpack(dataset.packed.rows.blocks.response)
+    response = dataset.response
     with np.errstate(all="ignore"):
         log_precision = np.log(family.precision(predictors))
         narrow = np.sqrt(family.variance(predictors)) < _EXACT_FIT * response.std()
@@ -44,7 +44,7 @@ def _culprits(dataset: Dataset, exact: np.ndarray) -> list[str]:
         named = [f"levels {quoted(cell)} of {quoted(factors)}" for cell in dict.fromkeys(cells) if cell not in others]
     if named:
         return named
-    values = dataset.packed.matrix(1) @ np.linalg.inv(dataset.whitenings[1].basis)
+    values = dataset.design(1)
     names = list(dataset.schema.terms.values())[1]
     varying = np.ptp(values, axis=0) > 1e-9 * np.abs(values).max(axis=0)
     isolating = varying & (np.ptp(values[~exact], axis=0) <= 1e-9 * np.ptp(values, axis=0))

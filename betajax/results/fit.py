@@ -34,6 +34,10 @@ class Optimum:
         return by_submodel(self.schema, self.params)
 
 
+def missing_training(purpose: str) -> DataError:
+    return DataError(f"{purpose} needs the training rows, which a saved model does not hold. Fit it again.")
+
+
 class Training(NamedTuple):
     """The data behind a fit, and its estimate in that data's whitened coordinates. It is not saved."""
 
@@ -101,7 +105,7 @@ class Fit:
 
     def _training(self, purpose: str) -> Training:
         if self.training is None:
-            raise DataError(f"{purpose} needs the training rows, which a saved model does not hold. Fit it again.")
+            raise missing_training(purpose)
         return self.training
 
     def _wald(self, level: float, asymptotic: bool) -> dict[str, np.ndarray]:

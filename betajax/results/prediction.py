@@ -39,7 +39,7 @@ def linear_predictors(rows: NewRows, coef: Sequence[np.ndarray]) -> list[np.ndar
     ]
 
 
-def _compute(schema: Schema, predictors: Sequence[np.ndarray], what: str, q: np.ndarray | None) -> np.ndarray:
+def compute(schema: Schema, predictors: Sequence[np.ndarray], what: str, q: np.ndarray | None) -> np.ndarray:
     family, bounds = schema.family, schema.bounds
     # A spread is in the response's units only if the response itself is what is normal.
     unit = bounds.width if family.support is Support.REAL_LINE else 1.0
@@ -65,7 +65,11 @@ def predict(
 ) -> np.ndarray:
     """One value per entry of `complete`: NaN where it is false, and from `predictors` in turn where it is true."""
     with np.errstate(all="ignore"):
-        values = _compute(schema, predictors, what, q)
+        values = compute(schema, predictors, what, q)
+    return checked_in_place(schema, values, complete, what)
+
+
+def checked_in_place(schema: Schema, values: np.ndarray, complete: np.ndarray, what: str) -> np.ndarray:
     undefined = np.isnan(values).any(axis=tuple(range(1, values.ndim)))
     if undefined.any():
         family = schema.family

@@ -16,6 +16,7 @@ from betajax.errors import DataError
 from betajax.files import PathLike, reading, write_text
 
 FORMAT, VERSION = "betajax", 1
+_BYTES_PER_NUMBER = 27
 
 Stored = TypeVar("Stored")
 
@@ -93,6 +94,12 @@ def _schema_from_json(stored: Mapping[str, Any]) -> Schema:
     if (len(schema.encoders) or min(len(schema.constants), len(schema.with_offsets))) != len(family.submodels):
         raise ValueError("a submodel's description is missing")
     return schema
+
+
+def require_loadable(numbers: int) -> None:
+    """Refuse to write a file that would be too large to open."""
+    most = limits.MODEL_FILE_BYTES // _BYTES_PER_NUMBER
+    limits.require_within(most, numbers, "The count of numbers to save", "Take fewer draws, or use to_arviz().")
 
 
 def save(path: PathLike, kind: str, schema: Schema, content: Mapping[str, Any]) -> None:

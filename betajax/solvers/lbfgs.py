@@ -1,5 +1,6 @@
-"""A run of optax's L-BFGS as a direction for `climb`, which preconditions it and verifies where it ends."""
+"""optax's L-BFGS with backtracking, alone or as a direction for `climb`, which preconditions and verifies it."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -15,45 +16,63 @@ _EVALUATIONS_PER_RUN = 40
 _MEMORY = 10
 
 
-class _Run(NamedTuple):
-    """Positions are relative to the run's first point, in coordinates in which the curvature there is the identity."""
-
+class Run(NamedTuple):
     position: Any
     value: Any
-    step: Any
-    slope: Any
+    step: Any  # the next one to try
+    slope: Any  # the objective's, along that step
     memory: Any
+
+
+def run_lbfgs(
+    value_and_gradient: Callable[[Array], tuple[Array, Array]],
+    value: Any,
+    gradient: Array,
+    noise: Any,
+    tolerance: float,
+    most: int,
+) -> Run:
+    """Maximise from the origin, in coordinates where the curvature is near the identity.
+
+    `value` and `gradient` are those at the origin. If they are not known, pass -inf and zeros.
+    """
+    optimiser = optax.scale_by_lbfgs(memory_size=_MEMORY, scale_init_precond=False)
+
+    def run_from(position: Array, value: Array, gradient: Array, memory: Any) -> Run:
+        descent, memory = optimiser.update(-gradient, memory, position)  # optax minimises
+        fraction = first_fraction(descent @ descent)
+        return Run(position, value, -fraction * descent, -fraction * descent @ gradient, memory)
+
+    def advance(carry: tuple[Run, Any, Any]) -> tuple[Run, Any, Any]:
+        run, evaluations, _ = carry
+        trial = run.position + run.step
+        reached, gradient = value_and_gradient(trial)
+        gain = reached - run.value
+        accepted = jnp.isfinite(reached) & gains_enough(gain, run.slope, noise)
+        fraction = shrinkage(gain, run.slope)
+        shorter = run._replace(step=fraction * run.step, slope=fraction * run.slope)
+        run = jax.tree.map(
+            lambda new, old: jnp.where(accepted, new, old), run_from(trial, reached, gradient, run.memory), shorter
+        )
+        return run, evaluations + 1, (run.slope > 0.01 * tolerance) & (evaluations < most)
+
+    origin = jnp.zeros_like(gradient)
+    first = run_from(origin, jnp.asarray(value, float), gradient, optimiser.init(origin))
+    begin = (first.slope > tolerance) | (value == -np.inf)
+    return lax.while_loop(lambda carry: carry[2], advance, (first, np.int32(1), begin))[0]
 
 
 def lbfgs_direction(
     objective: Objective, point: Array, value: Array, newton: NewtonStep, noise: Array
 ) -> tuple[Array, Array]:
-    optimiser = optax.scale_by_lbfgs(memory_size=_MEMORY, scale_init_precond=False)
-
     def unwhiten(position: Array) -> Array:
         return solve_lower(newton.factor, position, transposed=True)
 
-    def run_from(position: Array, value: Array, gradient: Array, memory: Any) -> _Run:
-        descent, memory = optimiser.update(-gradient, memory, position)  # optax minimises
-        slope = -descent @ gradient
-        fraction = first_fraction(descent @ descent)
-        return _Run(position, value, -fraction * descent, fraction * slope, memory)
+    def whitened(position: Array) -> tuple[Array, Array]:
+        reached, gradient = objective.value_and_gradient(point + unwhiten(position))
+        return reached, solve_lower(newton.factor, gradient)
 
-    def advance(carry: tuple[_Run, Any, Any]) -> tuple[_Run, Any, Any]:
-        run, evaluations, _ = carry
-        trial = run.position + run.step
-        reached, gradient = objective.value_and_gradient(point + unwhiten(trial))
-        gain = reached - run.value
-        accepted = jnp.isfinite(reached) & gains_enough(gain, run.slope, noise)
-        onward = run_from(trial, reached, solve_lower(newton.factor, gradient), run.memory)
-        fraction = shrinkage(gain, run.slope)
-        shorter = run._replace(step=fraction * run.step, slope=fraction * run.slope)
-        run = jax.tree.map(lambda new, old: jnp.where(accepted, new, old), onward, shorter)
-        return run, evaluations + 1, (run.slope > 0.01 * DECREMENT_TOLERANCE) & (evaluations < _EVALUATIONS_PER_RUN)
-
-    origin = jnp.zeros_like(point)
-    first = run_from(origin, value, newton.step @ newton.factor, optimiser.init(origin))
-    run, _, _ = lax.while_loop(lambda carry: carry[2], advance, (first, np.int32(1), first.slope > DECREMENT_TOLERANCE))
+    run = run_lbfgs(whitened, value, newton.step @ newton.factor, noise, DECREMENT_TOLERANCE, _EVALUATIONS_PER_RUN)
     # The run has searched its own lines. If it could not move, `climb` takes over with the step that is left.
     moved = jnp.any(run.position != 0)
     return unwhiten(jnp.where(moved, run.position, run.step)), jnp.where(moved, 0.0, run.slope)

@@ -18,7 +18,7 @@ FRAME = simulated.table(120).assign(
 
 def design(formula, table=FRAME, submodel=0, **options):
     dataset = bj.Model(formula, table, **options).dataset
-    values = dataset.packed.matrix(submodel) @ np.linalg.inv(dataset.whitenings[submodel].basis)
+    values = dataset.design(submodel)
     return pd.DataFrame(values, columns=list(dataset.schema.terms.values())[submodel])
 
 

@@ -120,6 +120,11 @@ class Family(ABC):
         """Whether one start is enough when the spread is constant and no row has high leverage."""
         return False
 
+    @property
+    def is_linear_normal(self) -> bool:
+        """Whether some fixed function of y is normal with mean η, which makes the mean's conditional conjugate."""
+        return False
+
     # The fitted distribution, in NumPy and SciPy.
 
     def precision(self, predictors: Predictors) -> np.ndarray:

@@ -57,8 +57,12 @@ class Normal(Family):
         return (response.value - self._centre(eta)[0]) ** 2, 1.0
 
     @property
-    def has_one_peak(self) -> bool:
+    def is_linear_normal(self) -> bool:
         return True
+
+    @property
+    def has_one_peak(self) -> bool:
+        return self.is_linear_normal
 
     def _sigma(self, predictors: Predictors) -> np.ndarray:
         return self.spread_link.inverse(predictors[1])
@@ -152,7 +156,7 @@ class Gaussian(Normal):
         return link.forward(inside, 1 - inside)
 
     @property
-    def has_one_peak(self) -> bool:
+    def is_linear_normal(self) -> bool:
         return self.link == "identity"
 
     def _response_at(self, eta: np.ndarray, deviation: Any) -> np.ndarray:

@@ -1,0 +1,100 @@
+"""`betajax sample`."""
+
+import json as json_format
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+import betajax as bj
+from betajax.cli import options
+from betajax.cli.config import configurable
+from betajax.errors import DataError
+from betajax.files import import_extra, replacing
+from betajax.priors import BY_NAME
+from betajax.wording import require_choice
+
+_PRIOR = re.compile(r"(?:(?P<submodel>\w+)(?:\.(?P<term>.+))?\s*=\s*)?(?P<name>\w+)(?:\((?P<numbers>[^()]*)\))?")
+
+
+def parse_priors(texts: list[str], submodels: list[str]) -> dict[str, dict[str, Any]] | None:
+    """Each text is [SUBMODEL[.TERM]=]NAME[(SCALE[, MEAN])]."""
+    chosen: dict[str, dict[str, Any]] = {}
+    matches = [_PRIOR.fullmatch(text.strip()) or text for text in texts]
+    for match in sorted(matches, key=lambda match: isinstance(match, re.Match) and bool(match["submodel"])):
+        if isinstance(match, str):
+            raise DataError(
+                f"Cannot read the prior '{match}'. Write it as normal(10), mean=horseshoe or mean.x=laplace(1)."
+            )
+        require_choice("prior", match["name"].lower(), BY_NAME)
+        try:
+            prior = BY_NAME[match["name"].lower()](*map(float, filter(str.strip, (match["numbers"] or "").split(","))))
+        except (TypeError, ValueError) as error:
+            raise DataError(f"Cannot read the prior '{match[0]}': {error}") from error
+        for submodel in [match["submodel"]] if match["submodel"] else submodels:
+            chosen.setdefault(submodel, {})[(match["term"] or "*").strip()] = prior
+    return chosen or None
+
+
+@configurable
+def sample(
+    data: options.DataOrConfig,
+    formula: options.Formula = None,
+    family: options.Family = "beta",
+    link: options.Link = None,
+    precision_link: options.PrecisionLink = "log",
+    bounds: options.Bounds = None,
+    weights: options.Weights = None,
+    prior: Annotated[
+        list[str] | None, Option(help="Such as 'normal(10)', 'mean=horseshoe' or 'mean.x=laplace(1)'. May be repeated.")
+    ] = None,
+    method: Annotated[str, Option(help="mcmc, variational, mean-field or laplace.")] = "mcmc",
+    proposal: Annotated[str, Option(help="For MCMC: auto, random-walk or independence.")] = "auto",
+    chains: Annotated[int, Option(help="For MCMC.")] = 32,
+    draws: Annotated[int | None, Option(help="Per chain. By default, MCMC runs until R-hat and ESS are good.")] = None,
+    seed: options.Seed = 0,
+    device: options.Device = "auto",
+    level: options.Level = 0.95,
+    encoding: options.Encoding = None,
+    decimal: options.Decimal = None,
+    json: options.Json = False,
+    plots: Annotated[
+        Path | None, Option(metavar="FOLDER", help="Write trace, histogram and predictive plots here.")
+    ] = None,
+    output: Annotated[Path | None, Option("--output", "-o", help="Save the posterior here, as JSON.")] = None,
+) -> None:
+    """Draw from a model's posterior, and print its summary. Exits with 1 if the result is not to be trusted."""
+    from betajax.bayes import APPROXIMATIONS
+    from betajax.results.inference import require_level
+
+    formula = options.required(formula, "formula")
+    require_choice("method", method, ["mcmc", *APPROXIMATIONS])
+    require_level(level)
+    options.require_safe_output(output, data)
+    if plots is not None:
+        import_extra("matplotlib", "plot", "Plotting")
+        options.make_folder(plots)
+    table = bj.read_table(data, encoding=encoding, decimal=decimal)
+    bj.enable_compilation_cache()
+    model = bj.Model(
+        formula, table, family=family, link=link, precision_link=precision_link, bounds=bounds, weights=weights
+    )
+    shared: Any = {"prior": parse_priors(prior or [], list(model.terms)), "seed": seed, "device": device}
+    shared |= {} if draws is None else {"draws": draws}
+    result = (
+        model.sample(chains=chains, proposal=proposal, **shared)
+        if method == "mcmc"
+        else model.approximate(method, **shared)
+    )
+
+    print(json_format.dumps(result.to_dict(level), indent=2, allow_nan=False) if json else result.summary(level))
+    if output is not None:
+        result.save(output)
+        options.note(f"Saved the posterior to {output}")
+    if plots is not None:
+        for name in ("trace", "histogram", "predictive"):
+            with replacing(plots / f"{name}.png") as temporary:
+                getattr(result, f"plot_{name}")().savefig(temporary, format="png", dpi=120)
+    if not result.converged:
+        raise bj.FitError("The posterior above is not to be trusted: see its first line, or `converged`.")

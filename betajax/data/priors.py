@@ -1,0 +1,87 @@
+"""Users' priors, by submodel or by term, as arrays in the data's whitened coordinates."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from betajax import priors
+from betajax.core.families import Support
+from betajax.data.dataset import Dataset
+from betajax.errors import DataError
+from betajax.estimators.bayes.prior import Kind, Prior
+from betajax.wording import require_choice
+
+_WEAK = 10.0
+_KINDS = {
+    priors.Normal: Kind.NORMAL,
+    priors.Laplace: Kind.LAPLACE,
+    priors.ARD: Kind.ARD,
+    priors.Horseshoe: Kind.HORSESHOE,
+}
+
+
+def _per_column(given: Any, dataset: Dataset, index: int) -> list[priors.AnyPrior | None]:
+    """A column's own prior beats its term's, which beats the one under '*'."""
+    submodel, names = list(dataset.schema.terms.items())[index]
+    owners = dataset.owners[index] or names
+    chosen = given.get(submodel) if isinstance(given, Mapping) else given
+    if not isinstance(chosen, Mapping):
+        chosen = {"*": chosen}
+    for term, prior in chosen.items():
+        require_choice(f"term in the {submodel} submodel:", term, dict.fromkeys(["*", *owners, *names]))
+        if not isinstance(prior, priors.AnyPrior | None):
+            raise DataError(f"A prior must be bj.Normal, bj.Laplace, bj.ARD or bj.Horseshoe, not {prior!r}.")
+    return [chosen.get(name, chosen.get(owner, chosen.get("*"))) for name, owner in zip(names, owners, strict=True)]
+
+
+def _natural_scale(dataset: Dataset, index: int) -> tuple[float, float]:
+    """Where a submodel's predictor is expected to lie, and what counts as one unit of it."""
+    family, response = dataset.schema.family, dataset.response
+    in_own_units = family.support is Support.REAL_LINE
+    if index == 0 and family.link == "identity":
+        return response.mean(), response.std()
+    if index == 1 and family.precision_link != "log":
+        typical = response.std() if in_own_units else 1e3 if family.precision_power > 0 else 1.0
+        return 0.0, typical**family.spread_link.power
+    return (np.log(response.std()) if index == 1 and in_own_units else 0.0), 1.0
+
+
+def _standardising(dataset: Dataset, index: int) -> tuple[np.ndarray, np.ndarray]:
+    """From the user's coefficients to slopes per standard deviation, and the predictor's mean for the intercept."""
+    design = dataset.design(index)
+    means, deviations = design.mean(axis=0), design.std(axis=0)
+    sizes = np.hypot(means, deviations)
+    constant = (deviations <= 1e-11 * sizes) & (sizes > 0)
+    intercept = constant & (np.cumsum(constant) == 1)
+    # Without an intercept nothing can be centred, so a column's size counts rather than its spread.
+    scales = np.where(constant | ~intercept.any(), sizes, deviations)
+    matrix = np.diag(np.where(scales > 0, scales, 1.0))
+    matrix[intercept] = means
+    return matrix, intercept
+
+
+def resolve_prior(given: Any, dataset: Dataset) -> Prior:
+    """`given` is None, a prior, or a dict by submodel of either of those or of a dict by term."""
+    schema = dataset.schema
+    for submodel in given if isinstance(given, Mapping) else ():
+        require_choice("submodel", submodel, schema.terms)
+    size, start = sum(schema.sizes), 0
+    matrix, location, kinds = np.zeros((size, size)), np.zeros(size), np.zeros(size, np.int32)
+    for index, terms in enumerate(schema.sizes):
+        standardising, is_intercept = _standardising(dataset, index)
+        centre, unit = _natural_scale(dataset, index)
+        for column, prior in enumerate(_per_column(given, dataset, index)):
+            row, at = standardising[column] / unit, start + column
+            if isinstance(prior, priors.Normal | priors.Laplace):
+                row, location[at] = np.eye(terms)[column], getattr(prior, "mean", 0.0) / prior.scale
+            elif prior is None or is_intercept[column]:
+                prior, location[at] = priors.Normal(_WEAK), is_intercept[column] * centre / unit / _WEAK
+            matrix[at, start : start + terms], kinds[at] = row / prior.scale, _KINDS[type(prior)]
+        start += terms
+    horseshoes = np.repeat(np.eye(len(schema.sizes)), schema.sizes, axis=1) * (kinds == Kind.HORSESHOE)
+    return Prior(matrix @ dataset.basis, location, kinds, horseshoes)
+
+
+def describe_prior(given: Any) -> str:
+    return "weak normal, scaled to the predictors" if given is None else repr(given)

@@ -1,0 +1,1 @@
+"""Bayesian estimators: the Gibbs sampler, and the Laplace and variational approximations."""

@@ -1,0 +1,97 @@
+"""The posterior's modes, and the quadratic approximations of the likelihood there that guide the other estimators."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array, lax
+
+from betajax.core.compilation import Program
+from betajax.core.families import Family
+from betajax.core.likelihood import Evaluation, Likelihood, evaluate
+from betajax.core.rows import PackedRows, Rows
+from betajax.estimators.bayes.prior import Prior
+from betajax.estimators.maximum_likelihood import plan_for
+from betajax.estimators.starts import Plan, flat_plan, make_starts, starts_from
+from betajax.solvers.base import Objective, Outcome, Policy, Status
+from betajax.solvers.multistart import log_mass, search_by_newton
+
+_MOST_MODES = 8
+
+
+class Target(NamedTuple):
+    """A posterior, in whitened coordinates."""
+
+    family: Family
+    data: PackedRows
+    prior: Prior
+
+    @property
+    def total_weight(self) -> float:
+        return float(np.sum(self.data.rows.blocks.weights))
+
+
+class Modes(NamedTuple):
+    """Best first. Near each, the log-likelihood is about pull·θ - ½ θᵀ curvature θ."""
+
+    point: Any
+    curvature: Any
+    pull: Any
+    share: Any  # of the posterior's mass, by the Laplace approximation
+
+    @classmethod
+    def single(cls, point: np.ndarray, curvature: np.ndarray, gradient: np.ndarray) -> "Modes":
+        return cls(point[None], curvature[None], (curvature @ point + gradient)[None], np.ones(1))
+
+
+@Program
+def search_posterior(family: Family, rows: Rows, prior: Prior, plan: Plan) -> Outcome:
+    likelihood = Likelihood.of(family, rows)
+    share, precision = 1 / likelihood.total_weight(), prior.precision()
+
+    def posterior(point: Array, exactness: Any) -> Evaluation:
+        parts = zip(
+            likelihood.evaluate(point, exactness),
+            (prior.log_density(point), prior.gradient(point), precision),
+            strict=True,
+        )
+        return Evaluation(*(share * (data + belief) for data, belief in parts))
+
+    objective = Objective(posterior, lambda point: posterior(point, 0.0)[:2])
+    return search_by_newton(objective, starts_from(likelihood, plan), Policy())
+
+
+def find_modes(target: Target, seed: int) -> Modes | None:
+    """By multi-start, with each shrinkage prior replaced by a normal of its scale. None if there is no mode."""
+    family, data, prior = target
+    outcome = jax.device_get(search_posterior(family, data.rows, prior, plan_for(family, data, None, seed)))
+    if not len(peaks := np.flatnonzero(outcome.status == Status.CONVERGED)):
+        return None
+    weight = target.total_weight
+    masses = log_mass(weight * outcome.value[peaks], outcome.factor[peaks])
+    order = np.argsort(-masses)[:_MOST_MODES]
+    points, factors = outcome.point[peaks[order]], outcome.factor[peaks[order]]
+    curvatures = weight * factors @ factors.transpose(0, 2, 1) - prior.precision()
+    shares = np.exp(masses[order] - masses.max())
+    return Modes(
+        points, curvatures, np.einsum("mij,mj->mi", curvatures, points) - prior.gradient(points), shares / shares.sum()
+    )
+
+
+def expansion_at(target: Target, point: np.ndarray) -> Modes | None:
+    """From the expected information, which is positive semi-definite anywhere that the likelihood is finite."""
+    found = jax.device_get(evaluate(target.family, target.data.rows, point, np.float64(0)))
+    finite = all(np.isfinite(part).all() for part in found)
+    return Modes.single(point, found.curvature, found.gradient) if finite else None
+
+
+def flat_point(target: Target) -> np.ndarray:
+    """The model with no slopes."""
+    return np.asarray(
+        make_starts(target.family, target.data.rows, flat_plan(target.family, target.data.rows.sizes)).points
+    )[0]
+
+
+@Program
+def logliks(family: Family, rows: Rows, points: Any) -> Array:
+    return lax.map(Likelihood.of(family, rows).value, points, batch_size=16)

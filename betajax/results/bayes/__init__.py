@@ -1,0 +1,1 @@
+"""Posterior results: draws, their diagnostics, predictions, leave-one-out scores and plots."""
