@@ -19,7 +19,7 @@ from betajax.results.bayes.diagnostics import GOOD_ESS, pareto_k
 from betajax.results.bayes.posterior import Posterior
 from betajax.wording import listed, require_choice, require_whole
 
-_FIRST_DRAWS = 500
+_FIRST_DRAWS, _FIRST_DRAWS_IF_COSTLY, _COSTLY_ROWS = 1000, 250, 5000
 _MOST_AUTOMATIC_DRAWS = 512_000  # over all chains
 _MINOR_MODES = 0.01  # of the mass
 APPROXIMATIONS = {
@@ -58,7 +58,8 @@ def sample(
     progress: bool | None,
 ) -> Posterior:
     require_choice("proposal", proposal, PROPOSALS)
-    target = _target(dataset, prior, chains, _FIRST_DRAWS if draws is None else draws, seed)
+    first = _FIRST_DRAWS if dataset.schema.counts.used <= _COSTLY_ROWS else _FIRST_DRAWS_IF_COSTLY
+    target = _target(dataset, prior, chains, first if draws is None else draws, seed)
     schema, size = dataset.schema, sum(dataset.schema.sizes)
     # With nearly as many terms as rows, a shrinkage prior's normal stand-in has its mode on a spike.
     crowded = not target.prior.is_normal and 2 * size > schema.counts.used
@@ -70,8 +71,8 @@ def sample(
     sampler = Sampler(target, guides, proposal, chains, seed, devices)
     with progress_bar("Warming up", None, progress) as advance:
         sampler.warm_up(advance)
-    cap = max(min(_MOST_AUTOMATIC_DRAWS, limits.DRAW_CELLS // size) // chains, _FIRST_DRAWS)
-    params, more = np.empty((chains, 0, size)), draws or _FIRST_DRAWS
+    cap = max(min(_MOST_AUTOMATIC_DRAWS, limits.DRAW_CELLS // size) // chains, first)
+    params, more = np.empty((chains, 0, size)), draws or first
     blocks = [*schema.terms, "all"]
     while True:
         with progress_bar("Sampling", more, progress) as advance:

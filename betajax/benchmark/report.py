@@ -19,7 +19,8 @@ def as_table(results: dict[str, Any]) -> str:
     notes = []
     for case in results["cases"]:
         times = [_duration(case[key]) for key in ("first_call_s", "compile_s", "warm_s")]
-        times.append(f"{case['fits_per_s']:,.{0 if case['fits_per_s'] >= 10 else 2}f}")
+        rate = case["fits_per_s"]
+        times.append(f"{rate:,.{0 if rate >= 10 else 2}f}" if rate else "-")
         memory = f"{case['peak_memory_mb']:,.0f} MB" if case["peak_memory_mb"] else "-"
         rows.append([case["label"], case["device"], *times, memory, "ok" if case["correct"] else "WRONG", "", ""])
         for index, peer in enumerate(case["peers"]):

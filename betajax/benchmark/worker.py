@@ -28,13 +28,14 @@ _SAME_ANSWER = 1e-6
 
 
 class Contestant:
-    """`run` returns a score. One that times itself, such as a run in R, returns (score, seconds)."""
+    """`run` returns a log-likelihood to compare, or None. One that times itself returns that and its seconds."""
 
     def __init__(self, run: Callable[[], Any]) -> None:
         self.run = run
         self.times: list[float] = []
+        started = time.perf_counter()
+        self.first_call = max(self._once(), time.perf_counter() - started)
         self._spent = 0.0
-        self.first_call = self._once()
 
     def _once(self) -> float:
         started = time.perf_counter()
@@ -102,8 +103,10 @@ def _machine() -> dict[str, Any]:
 def _compare(name: str, peer: Contestant | str, ours: Contestant) -> dict[str, Any]:
     if isinstance(peer, str):
         return {"name": name, "skipped": peer}
-    lead = (peer.score - ours.score) / max(abs(ours.score), 1)
-    answer = "better" if lead > _SAME_ANSWER else "same" if lead >= -_SAME_ANSWER else "worse"
+    answer = "-"
+    if ours.score is not None:
+        lead = (peer.score - ours.score) / max(abs(ours.score), 1)
+        answer = "better" if lead > _SAME_ANSWER else "same" if lead >= -_SAME_ANSWER else "worse"
     times = {"first_call_s": peer.first_call, "warm_s": peer.warm, "speedup": peer.warm / ours.warm}
     return {"name": name, **times, "answer": answer}
 
@@ -141,7 +144,7 @@ def measure(case: Case, peers_folder: Path | None, scratch: Path) -> dict[str, A
         "warm_s": ours.warm,
         "peak_memory_mb": memory,
         "correct": workload.check() and all(peer.get("answer") != "better" for peer in comparisons),
-        "fits_per_s": workload.fits / ours.warm,
+        "fits_per_s": workload.fits / ours.warm or None,
         "peers": comparisons,
     }
 

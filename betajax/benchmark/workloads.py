@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -24,7 +25,7 @@ _MODELS_FOR_PEERS = 400  # their time is scaled up to the whole batch
 
 @dataclass
 class Workload:
-    run: Callable[[], float]  # returns the log-likelihood, or another score where higher is better
+    run: Callable[[], Any]  # see `Contestant`
     check: Callable[[], bool]
     problem: Any  # what the peers' adapters are given
     fits: int = 1  # per run
@@ -162,9 +163,8 @@ def batch_command(case: Case, scratch: Path) -> Workload:
         _fill_responses(case, problem, lambda part: file.write(part.astype("<f8").data))
     arguments = [matrix, "--design", design, "--formula", text[1:], "--samples", "columns", "--output", output]
 
-    def run() -> float:
+    def run() -> None:
         _run_command(case, scratch, "batch", *arguments)
-        return 0.0
 
     def check() -> bool:
         return _matches_single_fits(case, problem, np.load(matrix, mmap_mode="r").T, pd.read_csv(output))
@@ -172,11 +172,44 @@ def batch_command(case: Case, scratch: Path) -> Workload:
     return Workload(run, check, None, case.models, in_process=False)
 
 
+def _posterior_workload(case: Case, method: str) -> Workload:
+    """The sampler and variational Bayes check each other; the one that is not timed runs on the CPU."""
+    problem, prior = simulate.problem(case), bj.Normal(10.0)
+
+    def posterior(method: str, device: str) -> bj.Posterior:
+        model = bj.Model.from_arrays(*problem, family=case.family)
+        if method == "sample":
+            return model.sample(prior=prior, device=device, progress=False)
+        return model.approximate(prior=prior, device=device)
+
+    def run() -> tuple[None, float] | None:
+        started = time.perf_counter()
+        result = posterior(method, case.device)
+        return (
+            (None, 1000 * (time.perf_counter() - started) / result.mixing.ess_bulk.min())
+            if method == "sample"
+            else None
+        )
+
+    def check() -> bool:
+        timed, other = (
+            posterior(method, case.device),
+            posterior("variational" if method == "sample" else "sample", "cpu"),
+        )
+        ours, theirs = timed.table(), other.table()
+        close = (ours["mean"] - theirs["mean"]).abs().div(theirs["sd"]).max() < 0.1
+        return bool(timed.converged and close and np.allclose(ours["sd"], theirs["sd"], rtol=0.1))
+
+    return Workload(run, check, problem, fits=0)
+
+
 WORKLOADS: dict[str, Callable[[Case, Path], Workload]] = {
     "fit": fit,
     "formula": formula,
     "loop": loop,
     "batch": batch,
+    "sample": lambda case, _: _posterior_workload(case, "sample"),
+    "variational": lambda case, _: _posterior_workload(case, "variational"),
     "batch-command": batch_command,
     "command": lambda case, scratch: _command(case, scratch, keep_cache=True),
     "first-command": lambda case, scratch: _command(case, scratch, keep_cache=False),

@@ -42,7 +42,9 @@ class Likelihood(NamedTuple):
         return self.family.row_terms(block.response, predictors)
 
     def value(self, coef: Array) -> Array:
-        return self.rows.total(lambda block: jnp.sum(block.weigh(self.row_terms(block, coef).loglik)))
+        return self.rows.total(
+            lambda block: jnp.sum(lax.optimization_barrier(block.weigh(self.row_terms(block, coef).loglik)))
+        )
 
     def value_and_gradient(self, coef: Array) -> tuple[Array, Array]:
         def of_block(block: Block) -> tuple[Array, Array]:

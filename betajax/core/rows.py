@@ -17,6 +17,7 @@ Total = TypeVar("Total")
 _SMALL_WIDTH, _SMALL_CAPACITY = 256, 8
 _LARGE_WIDTH, _LARGE_CAPACITY = 512, 32  # also the shape of a shard, which one thread takes at a time
 SMALL_ROWS = _SMALL_WIDTH * _SMALL_CAPACITY
+_TRIMMED_STEP = 32
 _NARROW = 64
 _ALIGNMENT = 64  # JAX reads an array with this alignment in place
 
@@ -146,6 +147,13 @@ class PackedRows(NamedTuple):
     @classmethod
     def of(cls, layout: Layout, blocks: Block) -> "PackedRows":
         return cls(Rows(blocks, layout.used), layout)
+
+    def trimmed(self) -> Rows:
+        """Rows that fit one block, with less padding: a few more programs, for estimators that evaluate very often."""
+        if self.rows.used > 1:
+            return self.rows
+        width = -(-self.layout.count_rows // _TRIMMED_STEP) * _TRIMMED_STEP
+        return Rows(jax.tree.map(lambda values: values[:1, ..., :width].copy(), self.rows.blocks), self.rows.used)
 
     def shards(self) -> list[Rows]:
         """Views of equal shape that together hold every row."""

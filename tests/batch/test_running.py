@@ -109,7 +109,7 @@ print(len(used), batch.loglik.sum(), bj.Model(simulated.FORMULA, simulated.table
 
 
 def every_program():
-    modules = [module for name, module in sys.modules.items() if name.startswith("betajax.")]
+    modules = [module for name, module in list(sys.modules.items()) if name.startswith("betajax.")]
     return {value for module in modules for value in vars(module).values() if isinstance(value, Program)}
 
 
@@ -135,6 +135,8 @@ def test_every_program_lowers_for_cuda(monkeypatch):
         np.ones(1) / 2, np.zeros((2, 1))
     )
     bj.Batch(Y[:, :2], FORMULA, FRAME).fit()
+    model.sample(chains=2, draws=100, prior=bj.Horseshoe()).loo()
+    model.approximate()
     assert lowered == every_program()
 
 

@@ -74,5 +74,5 @@ class Prior(NamedTuple):
         rate = noise.shared_exponential / (1 + 1 / scales.shared) + self.horseshoes @ (square / (2 * local))
         redrawn = rate / noise.shared_gamma
 
-        choices = [1.0, laplace, (1 + square) / (2 * first), local * (redrawn @ self.horseshoes)]
+        choices: Any = [1.0, laplace, (1 + square) / (2 * first), local * (redrawn @ self.horseshoes)]
         return Scales(jnp.select([self.kind == kind for kind in Kind], choices), redrawn)

@@ -12,15 +12,14 @@ from betajax.core.threads import core_count, map_on_cores
 from betajax.estimators.bayes.modes import Modes, Target, expansion_at
 from betajax.estimators.bayes.moves import Chain, Kernel, Move, Randomness, Round, run_round
 from betajax.estimators.bayes.prior import ScaleNoise
-from betajax.estimators.bayes.schedule import plan_schedule
+from betajax.estimators.bayes.schedule import NEAR_NORMAL, plan_schedule
 
 _MOST_LANES = 16
 _LONGEST_ROUND = 125
 _ROWS_PER_ROUND = 2e7  # per chain, which keeps a round to seconds, so that progress shows and Ctrl-C works
 _WARMUP_ROUND = 20
-_WARMUP_ROUNDS = 5
+_WARMUP_ROUNDS = 3
 _EXTRA_WARMUP_ROUNDS = 16  # when the posterior is far from normal
-_NEAR_NORMAL = 0.45  # the joint independence move's acceptance rate
 _TARGET_RATES = {Move.RANDOM_WALK: 0.3, Move.HAMILTONIAN: 0.85}
 _TRAJECTORY, _MOST_LEAPS = math.pi / 2, 48
 _DISPERSION = 2.0
@@ -37,7 +36,7 @@ class Sampler:
         groups = max(-(-chains // _MOST_LANES), core_count()) if on_cpu else len(devices)
         lanes = -(-chains // groups)
         self._groups = [np.minimum(np.arange(first, first + lanes), chains - 1) for first in range(0, chains, lanes)]
-        rows = target.data.rows if on_cpu else target.data.rows._replace(used=None)
+        rows = target.data.trimmed() if on_cpu else target.data.rows._replace(used=None)
         with jax.enable_x64(True):
             self._rows = [rows] if is_one_cpu(devices) else [jax.device_put(rows, device) for device in devices]
 
@@ -46,7 +45,7 @@ class Sampler:
         self._steps[Move.RANDOM_WALK], self._steps[Move.HAMILTONIAN] = 2.4 / np.sqrt(sizes), 0.5
         self._accepted, self._tried = np.zeros((2, *self._steps.shape))
         self._iteration = 0
-        self._use_schedule(near_normal=target.prior.is_normal)
+        self._use_schedule(NEAR_NORMAL if target.prior.is_normal else 0.0)
         starts = [self._dispersed(chain % len(modes.share), one) for chain, one in enumerate(self._generators)]
         scales = jax.tree.map(lambda values: np.tile(values, (chains, 1)), target.prior.unit_scales())
         self._chains = Chain(np.array(starts), scales)
@@ -58,9 +57,9 @@ class Sampler:
         moved = step @ self._modes.curvature[mode] @ step / self._target.total_weight
         return self._modes.point[mode] + step * min(_DISPERSION, 1 / math.sqrt(max(moved, 1e-300)))
 
-    def _use_schedule(self, near_normal: bool) -> None:
-        self._near_normal = near_normal
-        self._schedule = plan_schedule(self._target, self._proposal, len(self._modes.share) > 1, near_normal)
+    def _use_schedule(self, jump_rate: float) -> None:
+        self._near_normal = jump_rate >= NEAR_NORMAL
+        self._schedule = plan_schedule(self._target, self._proposal, len(self._modes.share) > 1, jump_rate)
         used = {move for move, _ in self._schedule.always + self._schedule.in_turn}
         moves = sorted(used | {Move.JUMP, Move.INDEPENDENCE, Move.RANDOM_WALK})  # the cheap ones share one program
         self._kernel = Kernel(self._target.family, tuple(moves), not self._target.prior.is_normal)
@@ -155,8 +154,8 @@ class Sampler:
         for _ in range(_WARMUP_ROUNDS):
             _, rate = self._adapt(gain=2.0)
             report(_WARMUP_ROUND)
-        if self._proposal == "auto" and rate < _NEAR_NORMAL:
-            self._use_schedule(near_normal=False)
+        if self._proposal == "auto" and self._near_normal:
+            self._use_schedule(rate)
         if self._proposal == "random-walk" or not self._near_normal:
             recent = []
             for index in range(1, _EXTRA_WARMUP_ROUNDS + 1):

@@ -9,6 +9,7 @@ from betajax.estimators.bayes.modes import Target
 from betajax.estimators.bayes.moves import Move
 
 PROPOSALS = ("auto", "random-walk", "independence")
+NEAR_NORMAL, _ALMOST_NORMAL = 0.4, 0.7
 
 Slot = tuple[Move, int]  # a move and its block
 
@@ -27,8 +28,8 @@ class Schedule(NamedTuple):
         return cycle[iterations % len(cycle)]
 
 
-def plan_schedule(target: Target, proposal: str, several_modes: bool, near_normal: bool) -> Schedule:
-    """`near_normal` says that warm-up has not shown the joint independence move to do badly."""
+def plan_schedule(target: Target, proposal: str, several_modes: bool, jump_rate: float) -> Schedule:
+    """`jump_rate` is how often the joint independence move is accepted: often, if the posterior is near normal."""
     family, rows = target.family, target.data.rows
     joint = len(rows.sizes)
     exact: list[Slot] = []
@@ -45,6 +46,8 @@ def plan_schedule(target: Target, proposal: str, several_modes: bool, near_norma
         return Schedule(exact + walks + [jump] * several_modes, [])
     if proposal == "independence" or not walks:
         return Schedule(exact + leaps + [jump] * several_modes, walks)
-    if near_normal:
+    if jump_rate >= _ALMOST_NORMAL:
+        return Schedule([*exact, jump], [slot for one in leaps + walks for slot in (jump, jump, jump, one)])
+    if jump_rate >= NEAR_NORMAL:
         return Schedule([*exact, jump, jump], leaps + walks)
     return Schedule([*exact, jump, *leaps, (Move.HAMILTONIAN, joint)], walks)

@@ -27,7 +27,7 @@ class Gaussian(NamedTuple):
 
 
 def normal_nodes(dimensions: int) -> tuple[np.ndarray, np.ndarray]:
-    """(dimensions, nodes) and weights: Gauss–Hermite, or above two dimensions quasi-random points with exact moments."""
+    """(dimensions, nodes) and weights: Gauss–Hermite, or beyond two dimensions, whitened quasi-random points."""
     if dimensions <= 2:
         points, weights = np.polynomial.hermite_e.hermegauss(_NODES_PER_PREDICTOR)
         grid = np.array(list(itertools.product(range(len(points)), repeat=dimensions))).T

@@ -24,7 +24,8 @@ class Loo(NamedTuple):
     def __repr__(self) -> str:
         doubtful = np.flatnonzero(self.pareto_k > GOOD_PARETO_K)
         warning = f"Unreliable: Pareto k is above {GOOD_PARETO_K} in {rows_named(doubtful)}. " if len(doubtful) else ""
-        return f"{warning}elpd {self.elpd:.2f} ± {self.stderr:.2f}, with {self.effective_parameters:.1f} effective parameters"
+        size = f"{self.effective_parameters:.1f} effective parameters"
+        return f"{warning}elpd {self.elpd:.2f} ± {self.stderr:.2f}, with {size}"
 
 
 def leave_one_out(dataset: Dataset, points: np.ndarray) -> Loo:
