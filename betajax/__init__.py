@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from betajax.core.compilation import enable_compilation_cache
     from betajax.data.reading import read_table
     from betajax.data.writing import write_table
+    from betajax.linear import least_squares
     from betajax.many import Batch
     from betajax.model import Model, check_gradients, load
     from betajax.results.batch import BatchResult
@@ -31,6 +32,7 @@ __all__ = [
     "Posterior",
     "check_gradients",
     "enable_compilation_cache",
+    "least_squares",
     "load",
     "read_table",
     "write_table",
@@ -45,6 +47,7 @@ _HOMES = {
     "Posterior": "results.bayes.posterior",
     "check_gradients": "model",
     "enable_compilation_cache": "core.compilation",
+    "least_squares": "linear",
     "load": "model",
     "read_table": "data.reading",
     "write_table": "data.writing",

@@ -11,9 +11,10 @@ from betajax.data.dataset import Dataset
 from betajax.data.priors import describe_prior, resolve_prior
 from betajax.errors import DataError, FitError
 from betajax.estimators.bayes import variational
-from betajax.estimators.bayes.modes import Modes, Target, expansion_at, find_modes, flat_point, logliks
+from betajax.estimators.bayes.modes import Modes, Target, expansion_at, find_modes, logliks
 from betajax.estimators.bayes.sampler import Sampler
 from betajax.estimators.bayes.schedule import PROPOSALS
+from betajax.estimators.starts import flat_start
 from betajax.progress import progress_bar
 from betajax.results.bayes.diagnostics import GOOD_ESS, pareto_k
 from betajax.results.bayes.posterior import Posterior
@@ -64,7 +65,7 @@ def sample(
     # With nearly as many terms as rows, a shrinkage prior's normal stand-in has its mode on a spike.
     crowded = not target.prior.is_normal and 2 * size > schema.counts.used
     modes = None if crowded else find_modes(target, seed)
-    guides = modes or expansion_at(target, flat_point(target))
+    guides = modes or expansion_at(target, flat_start(target.family, target.data.rows))
     if guides is None:
         raise FitError("The likelihood is not finite at any starting point. Use the default links.")
 

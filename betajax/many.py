@@ -16,13 +16,14 @@ from betajax.core.families import make_family
 from betajax.data.many import building
 from betajax.data.many.problems import Problems
 from betajax.data.many.tasks import Planner, Task
+from betajax.data.terms import find_terms, name_terms
 from betajax.errors import DataError
 from betajax.estimators.maximum_likelihood import choose_method
 from betajax.files import PathLike
 from betajax.model import count_starts, require_fit_options
 from betajax.progress import progress_bar
-from betajax.results.batch import BatchResult, Tested
-from betajax.wording import counted, require_choice
+from betajax.results.batch import BatchResult
+from betajax.wording import counted
 
 
 class Batch:
@@ -150,7 +151,7 @@ class Batch:
         require_fit_options(optimizer, cov, rank, seed)
         columns = [(index, name) for index, names in enumerate(problems.terms.values()) for name in names]
         count = count_starts(starts, len(columns))
-        tested = [self._find_term(name, columns) for name in dict.fromkeys([test] if isinstance(test, str) else test)]
+        tested = find_terms(test, name_terms(problems.terms, [matrix.owners for matrix in problems.designs.matrices]))
         if lr_test and not tested:
             raise DataError("A likelihood-ratio test needs the terms to test: pass test=[...] (--test).")
         variants = [set(), *({columns[column] for column in one.columns} for one in tested if lr_test)]
@@ -181,20 +182,6 @@ class Batch:
         return BatchResult(
             problems.names, problems.terms, self._facts(resumed), estimates, tested, reduced, whole.notes, asymptotic
         )
-
-    def _find_term(self, name: str, columns: list[tuple[int, str]]) -> Tested:
-        """A term or one of its columns. Without a submodel's name before it, it is the first submodel's that has it."""
-        known: dict[str, Tested] = {}
-        for index, (submodel, matrix) in enumerate(
-            zip(self.problems.terms, self.problems.designs.matrices, strict=True)
-        ):
-            pairs = list(zip(matrix.names, matrix.owners or matrix.names, strict=True))
-            for term in dict.fromkeys(label for pair in pairs for label in pair[::-1]):
-                found = Tested(submodel, term, tuple(columns.index((index, pair[0])) for pair in pairs if term in pair))
-                known.setdefault(term, found)
-                known[f"{submodel}.{term}"] = found
-        require_choice("term", name, known)
-        return known[name]
 
     def _facts(self, resumed: int) -> dict[str, str]:
         problems = self.problems

@@ -1,16 +1,17 @@
 """`Model`: the front that joins data, an estimator and a result."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from betajax import bayes, limits
+from betajax import bayes, constrained, limits, sparse
 from betajax.core.devices import local_devices
 from betajax.core.families import make_family
 from betajax.core.likelihood import evaluate
 from betajax.data.dataset import Dataset, dataset_from_arrays, dataset_from_formula
+from betajax.data.standardised import standardise
 from betajax.errors import DataError
 from betajax.estimators.maximum_likelihood import choose_method, maximize, plan_for
 from betajax.estimators.starts import make_starts
@@ -21,6 +22,7 @@ from betajax.results.fit import Fit
 from betajax.results.from_search import fit_from_search
 from betajax.results.gradient_check import GradientCheck, compare_derivatives
 from betajax.results.labels import as_coefficients
+from betajax.results.selection import Selected
 from betajax.wording import require_choice, require_whole
 
 _ROWS_FOR_A_GPU = 100_000
@@ -112,23 +114,64 @@ class Model:
         rank: str = "mass",
         seed: int = 0,
         device: str = "auto",
+        l1_budget: float | Mapping[str, float] | None = None,
+        exempt: str | Sequence[str] = (),
+        constraints: str | Sequence[str] = (),
     ) -> Fit:
         """Maximum likelihood from several starts. Raises `FitError` unless a strict maximum is verified.
 
         starts: "auto", how many to use, or your own: one set of coefficients shaped like `fit.coef`, or a list.
-        optimizer: "auto", "newton" or "lbfgs".
+        optimizer: "auto", "newton" or "lbfgs", or "lbfgsb" for constraints that are simple bounds.
         cov: standard errors from the "observed" or the "expected" information.
         rank: of several maxima, take the one with the most "mass" or the highest "loglik".
         device: "cpu", "gpu", or "auto", which takes the GPUs, if there are any, from 100,000 rows.
+        l1_budget: by submodel, a limit on the sum of absolute standardised coefficients. A number is the mean's.
+        exempt: terms that are outside the budget, as the intercepts are.
+        constraints: linear ones on named coefficients, such as "a + b = 1" or "precision.z >= 0".
         """
-        require_fit_options(optimizer, cov, rank, seed)
-        dataset = self.dataset
+        require_fit_options("auto" if optimizer == "lbfgsb" else optimizer, cov, rank, seed)
+        dataset, devices = self.dataset, self._devices(device)
+        has_constraints = len(constraints) > 0 or optimizer == "lbfgsb"
+        if (has_constraints or l1_budget is not None) and device == "gpu":
+            raise DataError("Fits with constraints or an L1 budget run on the CPU. Use device 'auto' or 'cpu'.")
+        if l1_budget is not None:
+            if has_constraints or optimizer != "auto":
+                raise DataError(
+                    "An L1 budget has a solver of its own, so it goes with neither constraints nor an optimizer."
+                )
+            return sparse.fit_within_budget(standardise(dataset, exempt), l1_budget, self._starts(starts), seed)
+        if len(exempt):
+            raise DataError("`exempt` names terms outside an L1 budget, but no budget was given.")
+        if has_constraints:
+            return constrained.fit_constrained(dataset, constraints, self._starts(starts), optimizer, rank, cov, seed)
         dataset.require_identified()
-        devices = self._devices(device)
         method = choose_method(dataset.schema.family, optimizer)
         return fit_from_search(
             dataset, maximize(method, dataset.packed, self._starts(starts), seed, devices), rank, cov
         )
+
+    def select(
+        self,
+        *,
+        folds: Any = 5,
+        groups: Any = None,
+        budgets: Any = 30,
+        rule: str = "one-se",
+        adaptive: bool = True,
+        refit: bool = True,
+        exempt: str | Sequence[str] = (),
+        seed: int = 0,
+    ) -> Selected:
+        """Choose terms by cross-validating a path of L1 budgets for each submodel.
+
+        folds: how many, or your own: a column's name or one label per row.
+        groups: a column's name or one label per row. Rows with the same label stay in one fold.
+        budgets: how many to try for the mean, or their values; or a dict of either by submodel.
+        rule: "best", or "one-se" for the fewest terms within one standard error of the best.
+        adaptive: weight each term in the budget by the reciprocal of a pilot estimate from the same training rows.
+        refit: score and return each budget's terms as fitted without the budget.
+        """
+        return sparse.select(standardise(self.dataset, exempt), folds, groups, budgets, rule, adaptive, refit, seed)
 
     def sample(
         self,

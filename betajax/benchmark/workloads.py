@@ -17,6 +17,7 @@ import pandas as pd
 import betajax as bj
 from betajax.benchmark import simulate
 from betajax.benchmark.suite import Case
+from betajax.core.families import make_family
 from betajax.results.gradient_check import by_autodiff
 
 _MODELS_AT_ONCE = 5000
@@ -41,7 +42,7 @@ def is_at_maximum(fit: bj.Fit) -> bool:
     return bool(
         np.isclose(value + dataset.log_jacobian, fit.loglik, rtol=1e-9, atol=1e-8)
         and gradient @ covariance @ gradient < 1e-10
-        and np.allclose(np.diag(dataset.basis @ covariance @ dataset.basis.T), fit.covariance.diagonal(), 2e-5, 0)
+        and np.allclose(np.diag(dataset.basis @ covariance @ dataset.basis.T), np.diag(fit.vcov), 2e-5, 0)
     )
 
 
@@ -124,7 +125,7 @@ def _matches_single_fits(case: Case, problem: simulate.Problem, Y: np.ndarray, t
     for model in np.linspace(0, case.models - 1, 10).astype(int):
         single = _fit_arrays(replace(case, device="cpu"), problem._replace(y=np.array(Y[:, model])))
         found = table.iloc[model].filter(regex=r"^(mean|precision|scale)\.\w+(\.stderr)?$").to_numpy(float)
-        expected = np.column_stack([single.params, np.sqrt(single.covariance.diagonal())]).ravel()
+        expected = np.column_stack([single.params, np.sqrt(np.diag(single.vcov))]).ravel()
         if not (is_at_maximum(single) and np.allclose(found, expected, rtol=1e-6, atol=1e-9)):
             return False
     return bool((table["status"] == "ok").all())
@@ -203,11 +204,34 @@ def _posterior_workload(case: Case, method: str) -> Workload:
     return Workload(run, check, problem, fits=0)
 
 
+def _selection(case: Case, plain: bool) -> Workload:
+    """Six true mean terms. The plain path is 30 budgets in five folds and on all rows, with nothing else."""
+    generator, problem = np.random.default_rng(case.seed), simulate.problem(case)
+    family, true = make_family(case.family), np.linspace(1, case.mean_terms - 1, 6).astype(int)
+    eta = problem.X[:, true] @ (generator.uniform(0.2, 0.5, 6) * [1, -1, 1, -1, 1, -1])
+    problem = problem._replace(y=family.simulate(generator, [eta, np.full(case.rows, 3 / family.precision_power)]))
+    folds, budgets = np.arange(case.rows) % 5, np.linspace(0.1, 3, 30)
+    options: Any = {"budgets": budgets, "adaptive": False, "refit": False} if plain else {}
+
+    def selecting() -> Any:
+        return bj.Model.from_arrays(*problem, family=case.family).select(folds=folds, **options)
+
+    def run() -> float | None:
+        chosen = selecting()
+        return float(chosen.path["loglik"].sum()) if plain else None
+
+    return Workload(
+        run, lambda: {f"x{k}" for k in true} <= set(selecting().terms["mean"]), (problem, folds, budgets), 0
+    )
+
+
 WORKLOADS: dict[str, Callable[[Case, Path], Workload]] = {
     "fit": fit,
     "formula": formula,
     "loop": loop,
     "batch": batch,
+    "path": lambda case, _: _selection(case, plain=True),
+    "select": lambda case, _: _selection(case, plain=False),
     "sample": lambda case, _: _posterior_workload(case, "sample"),
     "variational": lambda case, _: _posterior_workload(case, "variational"),
     "batch-command": batch_command,

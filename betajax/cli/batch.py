@@ -94,7 +94,7 @@ def batch(
             test=test or (),
             lr_test=lr_test,
             asymptotic=asymptotic,
-            starts=options.parse_starts(starts),
+            starts=options.number_or_word(starts),
             optimizer=optimizer,
             cov=cov,
             rank=rank,

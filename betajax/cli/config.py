@@ -53,7 +53,7 @@ def _convert(value: Any, hint: Any, folder: Path) -> Any:
         return tuple(_convert(item, arguments[0], folder) for item in value)
     if origin is list:
         return [_convert(item, arguments[0], folder) for item in (value if isinstance(value, list) else [value])]
-    accepted = {float: (int, float), Path: (str,), str: (str, int)}.get(hint, (hint,))
+    accepted = {float: (int, float), Path: (str,), str: (str, int, float)}.get(hint, (hint,))
     if type(value) not in accepted:
         raise TypeError(_TYPE_NAMES[hint])
     return folder / Path(value).expanduser() if hint is Path else hint(value)

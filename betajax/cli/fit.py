@@ -1,14 +1,20 @@
 """`betajax fit`."""
 
 import json as json_format
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-import betajax as bj
 from betajax.cli import options
 from betajax.cli.config import configurable
+from betajax.errors import DataError
+
+
+def _parse_budgets(texts: list[str]) -> dict[str, float]:
+    try:
+        return {text.rpartition("=")[0].strip() or "mean": float(text.rpartition("=")[2]) for text in texts}
+    except ValueError as error:
+        raise DataError(f"Write an L1 budget as 1.5 or precision=0.5, not {texts}.") from error
 
 
 @configurable
@@ -21,6 +27,13 @@ def fit(
     bounds: options.Bounds = None,
     weights: options.Weights = None,
     approximation: Annotated[str | None, Option(help="'stirling' for the plain Stirling approximation.")] = None,
+    constraint: Annotated[
+        list[str] | None, Option(help="Such as 'a + b = 1' or 'precision.z >= 0'. May be repeated.")
+    ] = None,
+    l1_budget: Annotated[
+        list[str] | None, Option(metavar="[SUBMODEL=]BUDGET", help="An L1 budget. May be repeated.")
+    ] = None,
+    exempt: options.Exempt = None,
     starts: options.Starts = "auto",
     optimizer: options.Optimizer = "auto",
     cov: options.Cov = "observed",
@@ -32,16 +45,16 @@ def fit(
     encoding: options.Encoding = None,
     decimal: options.Decimal = None,
     json: options.Json = False,
-    output: Annotated[Path | None, Option("--output", "-o", help="Save the model here, as JSON.")] = None,
+    output: options.ModelOutput = None,
 ) -> None:
     """Fit a model by maximum likelihood, and print its summary."""
-    formula = options.required(formula, "formula")
-    options.require_safe_output(output, data)
-    table = bj.read_table(data, encoding=encoding, decimal=decimal)
-    bj.enable_compilation_cache()
-    model = bj.Model(
+    model = options.open_model(
+        data,
         formula,
-        table,
+        output,
+        None,
+        encoding,
+        decimal,
         family=family,
         link=link,
         precision_link=precision_link,
@@ -50,13 +63,18 @@ def fit(
         approximation=approximation,
     )
     result = model.fit(
-        starts=options.parse_starts(starts), optimizer=optimizer, cov=cov, rank=rank, seed=seed, device=device
+        starts=options.number_or_word(starts),
+        optimizer=optimizer,
+        cov=cov,
+        rank=rank,
+        seed=seed,
+        device=device,
+        l1_budget=_parse_budgets(l1_budget) if l1_budget else None,
+        exempt=exempt or (),
+        constraints=constraint or (),
     )
     if json:
-        report = json_format.dumps(result.to_dict(level, asymptotic=asymptotic), indent=2, allow_nan=False)
+        print(json_format.dumps(result.to_dict(level, asymptotic=asymptotic), indent=2, allow_nan=False))
     else:
-        report = result.summary(level, asymptotic=asymptotic)
-    if output is not None:
-        result.save(output)
-        options.note(f"Saved the model to {output}")
-    print(report)
+        print(result.summary(level, asymptotic=asymptotic))
+    options.save_model(result, output)

@@ -2,11 +2,13 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from typer import Argument, Option
 
+import betajax as bj
 from betajax.errors import DataError
+from betajax.files import import_extra, replacing
 
 Value = TypeVar("Value")
 
@@ -18,7 +20,7 @@ PrecisionLink = Annotated[str, Option(help="The precision's or scale's link: log
 Bounds = Annotated[tuple[float, float] | None, Option(metavar="LOW HIGH", help="The ends of the response's scale.")]
 Weights = Annotated[str | None, Option(metavar="COLUMN", help="Weights that multiply the rows' log-likelihoods.")]
 Starts = Annotated[str, Option(metavar="N|auto", help="How many starts to climb from.")]
-Optimizer = Annotated[str, Option(help="auto, newton or lbfgs.")]
+Optimizer = Annotated[str, Option(help="auto, newton or lbfgs; for a single fit also lbfgsb.")]
 Cov = Annotated[str, Option(help="Standard errors from the observed or expected information.")]
 Rank = Annotated[str, Option(help="Of several maxima, take the greatest mass or loglik.")]
 Asymptotic = Annotated[bool, Option("--asymptotic", help="Plain tests, not corrected for the sample size.")]
@@ -27,6 +29,9 @@ Seed = Annotated[int, Option(help="Seeds every random choice.")]
 Level = Annotated[float, Option(help="The intervals' coverage.")]
 Encoding = Annotated[str | None, Option(help="The text file's encoding, if not UTF-8, UTF-16 or Windows-1252.")]
 Decimal = Annotated[str | None, Option(help="The text file's decimal mark, '.' or ',', if that is ambiguous.")]
+Exempt = Annotated[list[str] | None, Option(metavar="TERM", help="A term outside the L1 budget. May be repeated.")]
+Plots = Annotated[Path | None, Option(metavar="FOLDER", help="Write the plots here, as PNG.")]
+ModelOutput = Annotated[Path | None, Option("--output", "-o", help="Save the model here, as JSON.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 
@@ -36,8 +41,8 @@ def required(value: Value | None, name: str) -> Value:
     return value
 
 
-def parse_starts(starts: str) -> int | str:
-    return int(starts) if starts.isdecimal() else starts
+def number_or_word(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text
 
 
 def require_safe_output(output: Path | None, *inputs: Path) -> None:
@@ -53,11 +58,40 @@ def require_safe_output(output: Path | None, *inputs: Path) -> None:
         raise DataError(f"The output {output} is also an input. Choose another name.")
 
 
-def make_folder(folder: Path) -> None:
-    try:
-        folder.expanduser().mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise DataError(f"Cannot make the folder {folder}: {error.strerror}.") from error
+def open_model(
+    data: Path,
+    formula: str | None,
+    output: Path | None,
+    plots: Path | None,
+    encoding: str | None,
+    decimal: str | None,
+    **model: Any,
+) -> "bj.Model":
+    """Check where results will go, then read the data."""
+    formula = required(formula, "formula")
+    require_safe_output(output, data)
+    if plots is not None:
+        import_extra("matplotlib", "plot", "Plotting")
+        try:
+            plots.expanduser().mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise DataError(f"Cannot make the folder {plots}: {error.strerror}.") from error
+    table = bj.read_table(data, encoding=encoding, decimal=decimal)
+    bj.enable_compilation_cache()
+    return bj.Model(formula, table, **model)
+
+
+def save_model(result: Any, output: Path | None) -> None:
+    if output is not None:
+        result.save(output)
+        note(f"Saved the model to {output}")
+
+
+def save_plots(result: Any, names: tuple[str, ...], folder: Path | None) -> None:
+    if folder is not None:
+        for name in names:
+            with replacing(folder / f"{name}.png") as temporary:
+                getattr(result, f"plot_{name}")().savefig(temporary, format="png", dpi=120)
 
 
 def note(message: str) -> None:

@@ -2,7 +2,6 @@
 
 import json as json_format
 import re
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
@@ -11,7 +10,6 @@ import betajax as bj
 from betajax.cli import options
 from betajax.cli.config import configurable
 from betajax.errors import DataError
-from betajax.files import import_extra, replacing
 from betajax.priors import BY_NAME
 from betajax.wording import require_choice
 
@@ -59,26 +57,27 @@ def sample(
     encoding: options.Encoding = None,
     decimal: options.Decimal = None,
     json: options.Json = False,
-    plots: Annotated[
-        Path | None, Option(metavar="FOLDER", help="Write trace, histogram and predictive plots here.")
-    ] = None,
-    output: Annotated[Path | None, Option("--output", "-o", help="Save the posterior here, as JSON.")] = None,
+    plots: options.Plots = None,
+    output: options.ModelOutput = None,
 ) -> None:
     """Draw from a model's posterior, and print its summary. Exits with 1 if the result is not to be trusted."""
     from betajax.bayes import APPROXIMATIONS
     from betajax.results.inference import require_level
 
-    formula = options.required(formula, "formula")
     require_choice("method", method, ["mcmc", *APPROXIMATIONS])
     require_level(level)
-    options.require_safe_output(output, data)
-    if plots is not None:
-        import_extra("matplotlib", "plot", "Plotting")
-        options.make_folder(plots)
-    table = bj.read_table(data, encoding=encoding, decimal=decimal)
-    bj.enable_compilation_cache()
-    model = bj.Model(
-        formula, table, family=family, link=link, precision_link=precision_link, bounds=bounds, weights=weights
+    model = options.open_model(
+        data,
+        formula,
+        output,
+        plots,
+        encoding,
+        decimal,
+        family=family,
+        link=link,
+        precision_link=precision_link,
+        bounds=bounds,
+        weights=weights,
     )
     shared: Any = {"prior": parse_priors(prior or [], list(model.terms)), "seed": seed, "device": device}
     shared |= {} if draws is None else {"draws": draws}
@@ -89,12 +88,7 @@ def sample(
     )
 
     print(json_format.dumps(result.to_dict(level), indent=2, allow_nan=False) if json else result.summary(level))
-    if output is not None:
-        result.save(output)
-        options.note(f"Saved the posterior to {output}")
-    if plots is not None:
-        for name in ("trace", "histogram", "predictive"):
-            with replacing(plots / f"{name}.png") as temporary:
-                getattr(result, f"plot_{name}")().savefig(temporary, format="png", dpi=120)
+    options.save_model(result, output)
+    options.save_plots(result, ("trace", "histogram", "predictive"), plots)
     if not result.converged:
         raise bj.FitError("The posterior above is not to be trusted: see its first line, or `converged`.")

@@ -17,7 +17,7 @@ Total = TypeVar("Total")
 _SMALL_WIDTH, _SMALL_CAPACITY = 256, 8
 _LARGE_WIDTH, _LARGE_CAPACITY = 512, 32  # also the shape of a shard, which one thread takes at a time
 SMALL_ROWS = _SMALL_WIDTH * _SMALL_CAPACITY
-_TRIMMED_STEP = 32
+_MOST_TRIMMED, _TRIMMED_STEP = 512, 32
 _NARROW = 64
 _ALIGNMENT = 64  # JAX reads an array with this alignment in place
 
@@ -119,14 +119,15 @@ class Layout(NamedTuple):
         packed.reshape(-1)[: self.count_rows] = values
         return packed
 
-    def pack_matrix(self, matrix: np.ndarray, basis: np.ndarray) -> np.ndarray:
-        """The columns of `matrix @ basis` in blocks, with no other copy."""
-        packed = self._zeros(basis.shape[1])
+    def pack_matrix(self, matrix: np.ndarray, basis: Any = 1.0) -> np.ndarray:
+        """The columns of `matrix @ basis` in blocks, with no other copy. A number or a vector stands for a diagonal."""
+        packed = self._zeros(matrix.shape[1])
         full, rest = divmod(self.count_rows, self.width)
+        apply, left = (np.matmul, basis.T) if np.ndim(basis) == 2 else (np.multiply, np.reshape(basis, (-1, 1)))
         blocks = matrix[: full * self.width].reshape(full, self.width, matrix.shape[1]).transpose(0, 2, 1)
-        map_on_cores(lambda shard: np.matmul(basis.T, blocks[shard], out=packed[:full][shard]), _shards(full))
+        map_on_cores(lambda shard: apply(left, blocks[shard], out=packed[:full][shard]), _shards(full))
         if rest:
-            np.matmul(basis.T, matrix[-rest:].T, out=packed[full, :, :rest])
+            apply(left, matrix[-rest:].T, out=packed[full, :, :rest])
         return packed
 
     def take(self, packed: np.ndarray, positions: np.ndarray) -> np.ndarray:
@@ -149,11 +150,15 @@ class PackedRows(NamedTuple):
         return cls(Rows(blocks, layout.used), layout)
 
     def trimmed(self) -> Rows:
-        """Rows that fit one block, with less padding: a few more programs, for estimators that evaluate very often."""
-        if self.rows.used > 1:
+        """Few rows as one block with little padding: more programs, for estimators that evaluate very often."""
+        if self.layout.count_rows > _MOST_TRIMMED:
             return self.rows
         width = -(-self.layout.count_rows // _TRIMMED_STEP) * _TRIMMED_STEP
-        return Rows(jax.tree.map(lambda values: values[:1, ..., :width].copy(), self.rows.blocks), self.rows.used)
+
+        def joined(packed: np.ndarray) -> np.ndarray:
+            return np.concatenate(packed[: self.rows.used], axis=-1)[None, ..., :width].copy()
+
+        return Rows(jax.tree.map(joined, self.rows.blocks), np.int32(1))
 
     def shards(self) -> list[Rows]:
         """Views of equal shape that together hold every row."""
@@ -168,9 +173,7 @@ class PackedRows(NamedTuple):
 
         def repack(packed: np.ndarray) -> np.ndarray:
             values = self.layout.take(packed, positions)
-            return (
-                layout.pack_vector(values) if values.ndim == 1 else layout.pack_matrix(values, np.eye(values.shape[1]))
-            )
+            return layout.pack_vector(values) if values.ndim == 1 else layout.pack_matrix(values)
 
         return self.of(layout, jax.tree.map(repack, self.rows.blocks))
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -34,6 +34,7 @@ class Dataset:
     groups: tuple[Mapping[str, Groups], ...]  # each submodel's factors
     owners: tuple[tuple[str, ...], ...]  # the formula term behind each of a submodel's columns
     total_weight: float
+    table: Table | None = None  # the user's own, for columns that are named later, such as folds
 
     @cached_property
     def basis(self) -> np.ndarray:
@@ -65,7 +66,8 @@ class Dataset:
 
     def design(self, submodel: int) -> np.ndarray:
         """A submodel's columns in the user's units, to rounding."""
-        return self.packed.matrix(submodel) @ np.linalg.inv(self.whitenings[submodel].basis)
+        whitening, whitened = self.whitenings[submodel], self.packed.matrix(submodel)
+        return whitened / whitening.basis.diagonal() if whitening.defect else whitened @ np.linalg.inv(whitening.basis)
 
     def as_new_rows(self) -> NewRows:
         offsets = [None if one is None else self.packed.layout.unpack(one) for one in self.packed.rows.blocks.offsets]
@@ -127,7 +129,13 @@ def _assemble(
         constant = arrays.constant_value(matrix)
         whitening = Whitening(np.array([[1 / constant]])) if constant else whiten(matrix, submodel)
         whitenings.append(whitening)
-        designs.append(Constant() if constant else Dense(layout.pack_matrix(matrix.values, whitening.basis)))
+        designs.append(
+            Constant()
+            if constant
+            else Dense(
+                layout.pack_matrix(matrix.values, whitening.basis.diagonal() if whitening.defect else whitening.basis)
+            )
+        )
     blocks = Block(
         layout.pack_vector(unit),
         layout.pack_vector(1.0 if weights is None else weights),
@@ -195,7 +203,7 @@ def dataset_from_formula(formula: str, source: Any, family: Family, bounds: Any,
     name = expression(response).column or response
     schema = Schema(family, Bounds.parse(bounds), name, terms, counts, formula, weights_name, encoders)
     kept_weights = None if weights is None else weights[keep]
-    return _assemble(schema, values, kept_weights, matrices, rows.positions, bounds is not None)
+    return replace(_assemble(schema, values, kept_weights, matrices, rows.positions, bounds is not None), table=table)
 
 
 def dataset_from_arrays(

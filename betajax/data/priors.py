@@ -35,7 +35,7 @@ def _per_column(given: Any, dataset: Dataset, index: int) -> list[priors.AnyPrio
     return [chosen.get(name, chosen.get(owner, chosen.get("*"))) for name, owner in zip(names, owners, strict=True)]
 
 
-def _natural_scale(dataset: Dataset, index: int) -> tuple[float, float]:
+def natural_scale(dataset: Dataset, index: int) -> tuple[float, float]:
     """Where a submodel's predictor is expected to lie, and what counts as one unit of it."""
     family, response = dataset.schema.family, dataset.response
     in_own_units = family.support is Support.REAL_LINE
@@ -70,7 +70,7 @@ def resolve_prior(given: Any, dataset: Dataset) -> Prior:
     matrix, location, kinds = np.zeros((size, size)), np.zeros(size), np.zeros(size, np.int32)
     for index, terms in enumerate(schema.sizes):
         standardising, is_intercept = _standardising(dataset, index)
-        centre, unit = _natural_scale(dataset, index)
+        centre, unit = natural_scale(dataset, index)
         for column, prior in enumerate(_per_column(given, dataset, index)):
             row, at = standardising[column] / unit, start + column
             if isinstance(prior, priors.Normal | priors.Laplace):

@@ -57,7 +57,9 @@ def _whiten_by_qr(values: np.ndarray, scale: np.ndarray, names: Sequence[str], s
     upper: Any = values[:0]
     for start in range(0, len(values), step):
         upper = np.linalg.qr(np.vstack([upper, values[start : start + step] / scale]), "r")
-    upper = upper * np.where(upper.diagonal() < 0, -1, 1)[:, None] / np.sqrt(len(values))  # signs as in a Cholesky factor
+    upper = (
+        upper * np.where(upper.diagonal() < 0, -1, 1)[:, None] / np.sqrt(len(values))
+    )  # signs as in a Cholesky factor
     for index in range(1, len(scale)):
         # Rounding in the earlier columns is amplified by the size of the combination.
         if abs(upper[index, index]) > 1e-4:

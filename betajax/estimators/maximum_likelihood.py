@@ -1,7 +1,7 @@
 """Multi-start maximum likelihood. With many rows, the starts are searched on a sample and finished on all rows."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -63,21 +63,28 @@ def search_rows(method: Method, rows: Rows, starts: Starts | Plan) -> tuple[Outc
 search = Program(search_rows)
 
 
+def evaluator(family: Family, data: PackedRows) -> Callable[[np.ndarray, Any], Evaluation]:
+    """The log-likelihood per unit of weight, for a loop on the host. The shards of the rows share the cores."""
+    shards, weight = data.shards(), np.sum(data.rows.blocks.weights[: data.rows.used])
+
+    def per_unit_weight(coef: np.ndarray, observed: Any) -> Evaluation:
+        parts = map_on_cores(
+            lambda rows: [*map(np.asarray, evaluate(family, rows, coef, np.float64(observed)))], shards
+        )
+        return Evaluation(*(sum(part) / weight for part in zip(*parts, strict=True)))
+
+    return per_unit_weight
+
+
 def _search(method: Method, data: PackedRows, starts: Starts | Plan) -> tuple[Outcome, Any]:
     family = method.family
     if method.optimizer != "newton" or not data.layout.is_sharded or data.rows.used is None:
         outcome, anchor = search(method, data.rows, starts)
         return Outcome(*map(np.asarray, outcome)), anchor  # type: ignore[arg-type]
 
-    shards, weight = data.shards(), np.sum(data.rows.blocks.weights[: data.rows.used])
-
-    def per_unit_weight(coef: np.ndarray, observed: Any) -> Evaluation:
-        parts = map_on_cores(lambda rows: [*map(np.asarray, evaluate(family, rows, coef, observed))], shards)
-        return Evaluation(*(sum(part) / weight for part in zip(*parts, strict=True)))
-
     if isinstance(starts, Plan):
         starts = make_starts(family, data.rows, starts)
-    return search_from_host(per_unit_weight, starts, method.policy), starts.anchor
+    return search_from_host(evaluator(family, data), starts, method.policy), starts.anchor
 
 
 def _longest_row(data: PackedRows, submodel: int) -> float:

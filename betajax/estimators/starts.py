@@ -65,12 +65,6 @@ def plan_starts(family: Family, sizes: tuple[int, ...], varying: tuple[int, ...]
     )
 
 
-def flat_plan(family: Family, sizes: tuple[int, ...]) -> Plan:
-    """One start, with no slopes."""
-    flat = np.eye(_SWITCHES + sum(sizes[:2]))[_IGNORE_RESPONSE]
-    return Plan(np.array([flat] * (1 + family.has_invalid_predictors)), np.int32(1), None)
-
-
 def with_spare_start(plan: Plan, leverage: float) -> Plan:
     return Plan(plan.recipes, plan.used + plan.spare * (leverage > _HIGH_LEVERAGE), None)
 
@@ -143,3 +137,10 @@ def starts_from(likelihood: Likelihood, plan: Plan) -> Starts:
 @Program
 def make_starts(family: Family, rows: Rows, plan: Plan) -> Starts:
     return starts_from(Likelihood.of(family, rows), plan)
+
+
+def flat_start(family: Family, rows: Rows) -> np.ndarray:
+    """The model with no slopes."""
+    flat = np.eye(1, _SWITCHES + sum(rows.sizes[:2]), _IGNORE_RESPONSE)
+    plan = Plan(np.repeat(flat, 1 + family.has_invalid_predictors, axis=0), np.int32(1), None)
+    return np.asarray(make_starts(family, rows, plan).points)[0]

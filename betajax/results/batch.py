@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,6 +11,7 @@ from betajax.batch.kernel import Estimates
 from betajax.batch.status import Verdict
 from betajax.core.likelihood import split
 from betajax.core.small_sample import Correction
+from betajax.data.terms import Term
 from betajax.data.writing import write_parts
 from betajax.files import PathLike
 from betajax.results import inference
@@ -32,14 +32,6 @@ STATUS_WORDS = {
 _ROWS_PER_WRITE = 20_000
 
 
-class Tested(NamedTuple):
-    """A term that was chosen for testing, and its columns among all parameters."""
-
-    submodel: str
-    term: str
-    columns: tuple[int, ...]
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class BatchResult:
     """A model without an estimate has NaN, and so has a term that a model's rows lack."""
@@ -48,7 +40,7 @@ class BatchResult:
     terms: Mapping[str, tuple[str, ...]]
     facts: Mapping[str, str]
     estimates: Estimates  # with log-likelihoods in the user's units
-    tested: Sequence[Tested]
+    tested: Sequence[Term]
     reduced: np.ndarray  # the log-likelihood without each tested term, if asked for
     notes: np.ndarray
     asymptotic: bool
@@ -112,7 +104,7 @@ class BatchResult:
             present = ~np.isnan(self.estimates.params[:, tested.columns])
             correction = None if self.asymptotic else self._correction(tested.columns)
             test = inference.likelihood_ratio_test(self.estimates.loglik, reduced, present.sum(axis=1), correction)
-            yield f"{tested.submodel}.{tested.term}", test | {"q": inference.q_values(test["p"])}
+            yield f"{tested.submodel}.{tested.name}", test | {"q": inference.q_values(test["p"])}
 
     @cached_property
     def lr_tests(self) -> dict[str, pd.DataFrame]:

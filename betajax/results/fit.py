@@ -17,7 +17,7 @@ from betajax.errors import DataError
 from betajax.files import PathLike
 from betajax.results import inference, prediction, storage
 from betajax.results.labels import as_dicts, by_submodel, full_index
-from betajax.results.summary import Section, Summary, model_facts, number, p_value, submodel_title
+from betajax.results.summary import Section, Summary, model_facts, number, p_value, statistic, submodel_title
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +51,7 @@ class Fit:
 
     schema: Schema
     params: np.ndarray
-    covariance: np.ndarray
+    covariance: np.ndarray | None  # None after selection, where the ordinary one would mislead
     loglik: float
     optima: list[Optimum]
     cov: str  # which information the covariance comes from
@@ -59,6 +59,8 @@ class Fit:
     notes: tuple[str, ...] = ()
     training: Training | None = None
     stored_correction: Correction | None = None
+    free_parameters: int | None = None  # if constraints or selection leave fewer than all
+    active_constraints: tuple[str, ...] = ()
 
     converged = True  # anything short of a verified strict maximum raises FitError
 
@@ -79,23 +81,31 @@ class Fit:
     def coef(self) -> dict[str, pd.Series]:
         return by_submodel(self.schema, self.params)
 
+    @property
+    def _errors(self) -> np.ndarray:
+        return np.full(len(self.params), np.nan) if self.covariance is None else np.sqrt(self.covariance.diagonal())
+
+    @property
+    def n_params(self) -> int:
+        return len(self.params) if self.free_parameters is None else self.free_parameters
+
     @cached_property
     def stderr(self) -> dict[str, pd.Series]:
-        """Plain standard errors, with no small-sample correction."""
-        return by_submodel(self.schema, np.sqrt(self.covariance.diagonal()))
+        """Plain standard errors, with no small-sample correction. They are NaN after selection."""
+        return by_submodel(self.schema, self._errors)
 
     @cached_property
     def vcov(self) -> pd.DataFrame:
         index = full_index(self.schema)
-        return pd.DataFrame(self.covariance.copy(), index, index)
+        return pd.DataFrame(np.nan if self.covariance is None else self.covariance.copy(), index, index)
 
     @property
     def aic(self) -> float:
-        return -2 * self.loglik + 2 * len(self.params)
+        return -2 * self.loglik + 2 * self.n_params
 
     @property
     def bic(self) -> float:
-        return -2 * self.loglik + math.log(self.nobs) * len(self.params)
+        return -2 * self.loglik + math.log(self.nobs) * self.n_params
 
     @cached_property
     def correction(self) -> Correction:
@@ -110,7 +120,7 @@ class Fit:
 
     def _wald(self, level: float, asymptotic: bool) -> dict[str, np.ndarray]:
         correction = inference.no_correction(len(self.params)) if asymptotic else self.correction
-        return inference.wald_table(self.params, np.sqrt(self.covariance.diagonal()), correction, level)
+        return inference.wald_table(self.params, np.where(self._errors > 0, self._errors, np.nan), correction, level)
 
     def table(self, level: float = 0.95, *, asymptotic: bool = False) -> pd.DataFrame:
         """Estimates, tests and intervals by (submodel, term), corrected for small samples unless `asymptotic`."""
@@ -149,8 +159,19 @@ class Fit:
         }
         if len(self.optima) > 1:
             facts["Maxima"] = f"{len(self.optima)} distinct local maxima; see the notes below"
+        title = f"{self.family.capitalize()} regression by {self.method}"
+        if self.covariance is None:
+            kept = [
+                Section(
+                    f"{submodel_title(self.schema, submodel)}: {(coef != 0).sum():,} of {len(coef):,} not zero",
+                    ["", "estimate"],
+                    [[name, number(value)] for name, value in coef[coef != 0].items()],
+                )
+                for submodel, coef in self.coef.items()
+            ]
+            return Summary.of(title, facts, kept, self.notes)
         header = ["", "estimate", "std err", "z" if asymptotic else "t", "df", "p", f"{100 * level:g}% low", "high"]
-        formats = (number, number, "{:.2f}".format, "{:.0f}".format, p_value, number, number)
+        formats = (number, number, statistic, "{:.0f}".format, p_value, number, number)
         cells = iter(zip(*map(map, formats, self._wald(level, asymptotic).values()), strict=True))
         sections = [
             Section(submodel_title(self.schema, submodel), header, [[name, *next(cells)] for name in names])
@@ -158,7 +179,7 @@ class Fit:
         ]
         tests = "are asymptotic" if asymptotic else "are corrected for the sample size"
         notes = [*self.notes, f"Standard errors use the {self.cov} information. Tests and intervals {tests}."]
-        return Summary.of(f"{self.family.capitalize()} regression by {self.method}", facts, sections, notes)
+        return Summary.of(title, facts, sections, notes)
 
     def to_dict(self, level: float = 0.95, *, asymptotic: bool = False) -> dict[str, Any]:
         """The summary as plain Python values, as `betajax fit --json` prints it."""
@@ -174,6 +195,7 @@ class Fit:
             "bic": self.bic,
             **{key: as_dicts(self.schema, wald[column]) for key, column in columns.items()},
             "optima": [{"loglik": one.loglik, "coef": as_dicts(self.schema, one.params)} for one in self.optima],
+            "active_constraints": list(self.active_constraints),
             "notes": list(self.notes),
         }
 
@@ -186,27 +208,40 @@ class Fit:
             "params": self.params,
             "covariance": self.covariance,
             "loglik": self.loglik,
-            "optima": [[optimum.params, optimum.loglik, optimum.log_mass] for optimum in self.optima],
+            "optima": [
+                [optimum.params, optimum.loglik, None if math.isnan(optimum.log_mass) else optimum.log_mass]
+                for optimum in self.optima
+            ],
             "cov": self.cov,
             "method": self.method,
             "notes": self.notes,
-            "correction": self.correction._asdict(),
+            "correction": None if self.covariance is None else self.correction._asdict(),
+            "free_parameters": self.free_parameters,
+            "active_constraints": self.active_constraints,
         }
         storage.save(path, "fit", self.schema, content)
 
     @classmethod
     def from_stored(cls, schema: Schema, content: Mapping[str, Any]) -> "Fit":
-        size = sum(schema.sizes)
+        size, free = sum(schema.sizes), content["free_parameters"]
+        covariance, correction = None, inference.no_correction(size)
+        if content["covariance"] is not None:
+            covariance = storage.array(content["covariance"], size, size)
+            correction = Correction(*(storage.array(content["correction"][key], size) for key in Correction._fields))
+        optima = [
+            Optimum(schema, storage.array(params, size), float(loglik), math.nan if mass is None else float(mass))
+            for params, loglik, mass in content["optima"]
+        ]
         return cls(
             schema,
             storage.array(content["params"], size),
-            storage.array(content["covariance"], size, size),
+            covariance,
             float(content["loglik"]),
-            [Optimum(schema, storage.array(params, size), float(a), float(b)) for params, a, b in content["optima"]],
+            optima,
             str(content["cov"]),
             str(content["method"]),
             tuple(map(str, content["notes"])),
-            stored_correction=Correction(
-                *(storage.array(content["correction"][key], size) for key in Correction._fields)
-            ),
+            stored_correction=correction,
+            free_parameters=None if free is None else int(free),
+            active_constraints=tuple(map(str, content["active_constraints"])),
         )

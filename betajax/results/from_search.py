@@ -31,7 +31,7 @@ def fit_from_search(dataset: Dataset, outcome: Outcome, rank: str, cov: str) -> 
     if cov == "expected":
         factor = np.linalg.cholesky(evaluate(schema.family, dataset.packed.rows, point, np.float64(0)).curvature)
     root = np.linalg.solve(factor, basis.T)
-    notes = (*_on_maxima(optima), *_on_failures(dataset, outcome, outcome.value[peaks[order[0]]]), *_on_size(dataset))
+    notes = (*on_maxima(optima), *_on_failures(dataset, outcome, outcome.value[peaks[order[0]]]), *_on_size(dataset))
     best = optima[0]
     return Fit(
         schema,
@@ -46,7 +46,7 @@ def fit_from_search(dataset: Dataset, outcome: Outcome, rank: str, cov: str) -> 
     )
 
 
-def _on_maxima(optima: list[Optimum]) -> list[str]:
+def on_maxima(optima: list[Optimum]) -> list[str]:
     if len(optima) == 1:
         return []
     chosen = optima[0]

@@ -29,8 +29,13 @@ def by_submodel(schema: Schema, vector: np.ndarray) -> dict[str, pd.Series]:
     }
 
 
-def as_dicts(schema: Schema, vector: np.ndarray) -> dict[str, dict[str, float]]:
-    return {submodel: series.to_dict() for submodel, series in by_submodel(schema, vector).items()}
+def as_dicts(schema: Schema, vector: np.ndarray) -> dict[str, dict[str, float | None]]:
+    """For JSON, which has no NaN."""
+    plain = np.where(np.isfinite(vector), vector.astype(object), None)
+    return {
+        submodel: dict(zip(names, part, strict=True))
+        for (submodel, names), part in zip(schema.terms.items(), split(plain, schema.sizes), strict=True)
+    }
 
 
 def full_index(schema: Schema) -> pd.MultiIndex:

@@ -1,6 +1,7 @@
 """Summaries that read well in a terminal and in a notebook."""
 
 import html
+import math
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -42,6 +43,11 @@ class Summary(str):
         )
         return summary
 
+    def followed_by(self, other: "Summary") -> "Summary":
+        joined = Summary(f"{self}\n\n{other}")
+        joined._html = self._html + other._html
+        return joined
+
     def __repr__(self) -> str:
         return str(self)
 
@@ -65,10 +71,18 @@ def _html_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]
 
 
 def number(value: float) -> str:
+    if math.isnan(value):
+        return "-"
     return f"{value:.4f}" if value == 0 or 0.01 <= abs(value) < 1e5 else f"{value:.3e}"
 
 
+def statistic(value: float) -> str:
+    return "-" if math.isnan(value) else f"{value:.2f}"
+
+
 def p_value(value: float) -> str:
+    if math.isnan(value):
+        return "-"
     return f"{value:.4f}" if value >= 1e-4 else f"{value:.1e}" if value >= 1e-16 else "<1e-16"
 
 

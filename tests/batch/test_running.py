@@ -137,6 +137,8 @@ def test_every_program_lowers_for_cuda(monkeypatch):
     bj.Batch(Y[:, :2], FORMULA, FRAME).fit()
     model.sample(chains=2, draws=100, prior=bj.Horseshoe()).loo()
     model.approximate()
+    model.fit(l1_budget=0.5)
+    model.fit(constraints="x <= 0", optimizer="lbfgsb")
     assert lowered == every_program()
 
 

@@ -12,7 +12,7 @@ from betajax.core.likelihood import Evaluation, Likelihood, evaluate
 from betajax.core.rows import PackedRows, Rows
 from betajax.estimators.bayes.prior import Prior
 from betajax.estimators.maximum_likelihood import plan_for
-from betajax.estimators.starts import Plan, flat_plan, make_starts, starts_from
+from betajax.estimators.starts import Plan, starts_from
 from betajax.solvers.base import Objective, Outcome, Policy, Status
 from betajax.solvers.multistart import log_mass, search_by_newton
 
@@ -83,13 +83,6 @@ def expansion_at(target: Target, point: np.ndarray) -> Modes | None:
     found = jax.device_get(evaluate(target.family, target.data.rows, point, np.float64(0)))
     finite = all(np.isfinite(part).all() for part in found)
     return Modes.single(point, found.curvature, found.gradient) if finite else None
-
-
-def flat_point(target: Target) -> np.ndarray:
-    """The model with no slopes."""
-    return np.asarray(
-        make_starts(target.family, target.data.rows, flat_plan(target.family, target.data.rows.sizes)).points
-    )[0]
 
 
 @Program

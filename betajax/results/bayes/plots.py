@@ -1,30 +1,18 @@
-"""Plots of a posterior. Each returns a matplotlib figure that no window or global state holds."""
+"""Plots of a posterior. Each returns a matplotlib figure."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from betajax.files import import_extra
+from betajax.results.figures import panels_for
 
 _CHAINS_SHOWN = 4
 _POINTS_SHOWN = 1000
 
 
-def _figure(titles: Sequence[str], width: float = 3.6, height: float = 2.3) -> tuple[Any, list[Any]]:
-    columns = min(len(titles), 3)
-    rows = -(-len(titles) // columns)
-    module = import_extra("matplotlib.figure", "plot", "Plotting")
-    figure = module.Figure((width * columns, height * rows), layout="constrained")
-    panels = [figure.add_subplot(rows, columns, index + 1) for index in range(len(titles))]
-    for panel, title in zip(panels, titles, strict=True):
-        panel.set_title(title, fontsize=10, parse_math=False)
-        panel.spines[["top", "right"]].set_visible(False)
-    return figure, panels
-
-
 def traces(draws: np.ndarray, titles: Sequence[str]) -> Any:
-    figure, panels = _figure(titles)
+    figure, panels = panels_for(titles)
     shown = np.arange(0, draws.shape[1], -(-draws.shape[1] // _POINTS_SHOWN))
     for index, panel in enumerate(panels):
         panel.plot(shown, draws[:_CHAINS_SHOWN, shown, index].T, linewidth=0.4, alpha=0.7)
@@ -33,7 +21,7 @@ def traces(draws: np.ndarray, titles: Sequence[str]) -> Any:
 
 
 def histograms(draws: np.ndarray, titles: Sequence[str]) -> Any:
-    figure, panels = _figure(titles)
+    figure, panels = panels_for(titles)
     for index, panel in enumerate(panels):
         values = draws[..., index].ravel()
         panel.hist(values, bins=60, range=np.quantile(values, [0.0005, 0.9995]), density=True)
@@ -46,7 +34,7 @@ def histograms(draws: np.ndarray, titles: Sequence[str]) -> Any:
 
 def predictive_check(observed: np.ndarray, replicated: np.ndarray, response: str) -> Any:
     """`replicated` has a column per simulated data set."""
-    figure, (panel,) = _figure(["Posterior predictive check"], 6, 3.8)
+    figure, (panel,) = panels_for(["Posterior predictive check"], 6, 3.8)
     edges = np.linspace(min(observed.min(), np.nanmin(replicated)), max(observed.max(), np.nanmax(replicated)), 26)
     counts = [np.histogram(values, edges)[0] for values in replicated.T]
     low, high = np.quantile(counts, [0.05, 0.95], axis=0)

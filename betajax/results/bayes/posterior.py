@@ -117,14 +117,13 @@ class Posterior:
     def to_dict(self, level: float = 0.95) -> dict[str, Any]:
         """The summary as plain Python values, as `betajax sample --json` prints it."""
         table = self.table(level).rename(columns={"mean": "coef"})
-        values = table.astype(object).where(np.isfinite(table), None)
         return {
             "converged": self.converged,
             "family": self.schema.family.name,
             "formula": self.schema.formula,
             "rows": self.schema.counts._asdict(),
             "method": self.method,
-            **{key: as_dicts(self.schema, values[key].to_numpy()) for key in values},
+            **{key: as_dicts(self.schema, table[key].to_numpy()) for key in table},
             "acceptance": dict(self.acceptance),
             "pareto_k": self.pareto_k,
             "notes": list(self.notes),

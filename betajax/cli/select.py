@@ -1,0 +1,61 @@
+"""`betajax select`."""
+
+import json as json_format
+from typing import Annotated
+
+from typer import Option
+
+from betajax.cli import options
+from betajax.cli.config import configurable
+
+
+@configurable
+def select(
+    data: options.DataOrConfig,
+    formula: options.Formula = None,
+    family: options.Family = "beta",
+    link: options.Link = None,
+    precision_link: options.PrecisionLink = "log",
+    bounds: options.Bounds = None,
+    weights: options.Weights = None,
+    folds: Annotated[str, Option(metavar="N|COLUMN", help="How many folds, or the column that holds them.")] = "5",
+    groups: Annotated[str | None, Option(metavar="COLUMN", help="Keep rows with the same value in one fold.")] = None,
+    budgets: Annotated[int, Option(help="How many budgets to try for the mean.")] = 30,
+    rule: Annotated[str, Option(help="one-se or best.")] = "one-se",
+    adaptive: Annotated[bool, Option(help="Weight each term by the reciprocal of a pilot estimate.")] = True,
+    refit: Annotated[bool, Option(help="Refit the chosen terms without the budget.")] = True,
+    exempt: options.Exempt = None,
+    seed: options.Seed = 0,
+    encoding: options.Encoding = None,
+    decimal: options.Decimal = None,
+    json: options.Json = False,
+    plots: options.Plots = None,
+    output: options.ModelOutput = None,
+) -> None:
+    """Choose terms by cross-validated L1 budgets, and print the chosen model."""
+    model = options.open_model(
+        data,
+        formula,
+        output,
+        plots,
+        encoding,
+        decimal,
+        family=family,
+        link=link,
+        precision_link=precision_link,
+        bounds=bounds,
+        weights=weights,
+    )
+    chosen = model.select(
+        folds=options.number_or_word(folds),
+        groups=groups,
+        budgets=budgets,
+        rule=rule,
+        adaptive=adaptive,
+        refit=refit,
+        exempt=exempt or (),
+        seed=seed,
+    )
+    print(json_format.dumps(chosen.to_dict(), indent=2, allow_nan=False) if json else chosen.summary())
+    options.save_model(chosen.fit, output)
+    options.save_plots(chosen, ("path", "cv"), plots)

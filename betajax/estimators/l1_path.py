@@ -1,0 +1,141 @@
+"""Warm-started paths of L1-budgeted fits. Folds, and other submodels' budgets, are lanes of one compiled program."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from betajax.core.compilation import Program, in_one_pass
+from betajax.core.families import Family
+from betajax.core.likelihood import Likelihood
+from betajax.core.rows import Block, Rows
+from betajax.core.threads import core_count, map_on_cores
+from betajax.solvers.projected import Ascent, Balls, ascend
+
+_MOST_LANES = 8
+_USABLE = 1e-12  # the residual that still counts when the evaluations run out
+
+
+class Lane(NamedTuple):
+    """One path. Its parameters are the coefficients of predictors standardised on its own training rows."""
+
+    training: Any  # row weights, in blocks
+    held_out: Any
+    centre: Any  # of each shared column on the training rows
+    scale: Any
+    penalty: Any  # each parameter's weight in its submodel's budget; 0 is exempt
+    free: Any  # false for a parameter that is held at zero
+    budgets: Any  # (steps, submodels)
+    start: Any
+    most_terms: Any  # the path stops once it has more than this many in use
+    tolerance: Any
+    evaluations: Any
+
+
+class Route(NamedTuple):
+    steps: Any  # how many of the budgets to take
+    refit: Any  # also fit each step's terms without the budget
+    backwards: Any  # then retrace the path from its end, keeping whichever fit is higher
+
+
+class Path(NamedTuple):
+    """Per step, and per version: the budgeted fit, then its refit. A fit that failed has a value of -inf."""
+
+    point: Any  # in the lane's own coordinates
+    coef: Any  # of the shared columns
+    value: Any  # per unit of training weight
+    held_out: Any  # the held-out rows' total log-likelihood
+
+
+def _trace_lane(likelihood: Likelihood, intercepts: Array, route: Route, lane: Lane) -> Path:
+    sizes = likelihood.rows.sizes
+    members = np.repeat(np.eye(len(sizes)), sizes, axis=1)
+    weight = jnp.sum(lane.training)
+
+    def weighted(weights: Array) -> Likelihood:
+        return likelihood._replace(
+            rows=likelihood.rows._replace(blocks=likelihood.rows.blocks._replace(weights=weights))
+        )
+
+    def shared_coef(point: Array) -> Array:
+        slopes = point / lane.scale
+        return slopes - intercepts * jnp.sum(members * jnp.sum(members * slopes * lane.centre, axis=1)[:, None], axis=0)
+
+    def objective(point: Array) -> tuple[Array, Array, Array]:
+        coef, pull_back = jax.vjp(shared_coef, point)
+
+        def of_block(block: Block) -> tuple[Array, Array]:
+            terms = likelihood.row_terms(block, coef)
+            diagonal = [terms.information[k, k] for k in range(len(sizes))]
+            outputs = in_one_pass(tuple(map(block.weigh, (*terms.score, terms.loglik, *diagonal))))
+            parts = [design.transpose(score[None])[0] for design, score in zip(block.designs, outputs, strict=False)]
+            return jnp.concatenate(parts), jnp.stack(outputs[len(sizes) :]) @ jnp.ones(len(block.weights))
+
+        gradient, sums = weighted(lane.training).rows.total(of_block)
+        return sums[0] / weight, pull_back(gradient / weight)[0], jnp.sum(members * sums[1:, None], axis=0) / weight
+
+    # The visits are: forwards, backwards if asked, then the refits. One loop keeps one copy of the solver.
+    retracing = route.steps * route.backwards
+    visits = route.steps + retracing + route.steps * route.refit
+
+    def visit(index: Array, carry: tuple[Array, Array, Any]) -> tuple[Array, Array, Any]:
+        points, values, last = carry
+        refitting, turned = (
+            index >= route.steps + retracing,
+            (index >= route.steps) & (index < route.steps + retracing),
+        )
+        step = jnp.where(turned, 2 * route.steps - 1 - index, index % route.steps)
+        budgeted, reached = points[step, 0], values[step, 0] > -np.inf
+        support = (budgeted != 0) | (lane.penalty == 0)
+        balls = Balls(members * lane.penalty * ~refitting, lane.budgets[step], lane.free & (support | ~refitting))
+        alive = (last.value > -np.inf) & (jnp.sum((last.point != 0) & (lane.penalty > 0)) <= lane.most_terms)
+        wanted = jnp.where(index < route.steps, alive, reached)
+        start = jnp.where(
+            (index < route.steps) | ((last.value > -np.inf) & (index != route.steps + retracing)),
+            last.point,
+            budgeted,
+        )
+        found = ascend(objective, start, balls, lane.tolerance, jnp.where(wanted, lane.evaluations, 0))
+        found = found._replace(value=jnp.where(found.residual < _USABLE + 1e3 * lane.tolerance, found.value, -np.inf))
+        version = refitting.astype(int)
+        better = found.value > values[step, version] + 1e-10
+        points = points.at[step, version].set(jnp.where(better, found.point, points[step, version]))
+        return points, values.at[step, version].set(jnp.where(better, found.value, values[step, version])), found
+
+    steps = len(lane.budgets)
+    first = (
+        jnp.zeros((steps, 2, sum(sizes))),
+        jnp.full((steps, 2), -np.inf, float),
+        Ascent(lane.start, np.float64(0), np.float64(0)),
+    )
+    points, values, _ = lax.fori_loop(np.int32(0), visits, visit, first)
+    coef = jax.vmap(jax.vmap(shared_coef))(points)
+    scores = lax.map(weighted(lane.held_out).value, coef.reshape(2 * steps, -1)).reshape(steps, 2)
+    return Path(points, coef, values, jnp.where((values > -np.inf) & jnp.isfinite(scores), scores, -np.inf))
+
+
+@Program
+def trace_lanes(family: Family, rows: Rows, intercepts: Any, route: Route, lanes: Lane) -> Path:
+    likelihood = Likelihood.of(family, rows)
+    return jax.vmap(lambda lane: _trace_lane(likelihood, intercepts, route, lane))(lanes)
+
+
+def trace_paths(
+    family: Family, rows: Rows, intercepts: np.ndarray, route: Route, lanes: list[Lane], width: int | None = None
+) -> Path:
+    """Every lane's path, as NumPy arrays. `intercepts` is 1 for a column of ones. Groups of lanes share the cores."""
+    width = width or lane_width(len(lanes))
+
+    def trace_group(first: int) -> Path:
+        group = [lanes[min(index, len(lanes) - 1)] for index in range(first, first + width)]
+        stacked = Lane(*map(np.stack, zip(*group, strict=True)))
+        return Path(*map(np.asarray, trace_lanes(family, rows, intercepts, route, stacked)))
+
+    groups = map_on_cores(trace_group, range(0, len(lanes), width))
+    return Path(*(np.concatenate(parts)[: len(lanes)] for parts in zip(*groups, strict=True)))
+
+
+def lane_width(lanes: int) -> int:
+    return min(-(-lanes // core_count()), _MOST_LANES)
