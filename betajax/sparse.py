@@ -45,20 +45,19 @@ class Paths:
     def lane(self, training: np.ndarray, held_out: np.ndarray | None = None) -> Lane:
         data, moments = self.data, self.data.moments_under(training)
         shape = self.rows.blocks.weights.shape
-        packed = [
+        weights = (
             data.packed.layout.pack_vector(0.0 if one is None else one).ravel()[: np.prod(shape)].reshape(shape)
             for one in (training, held_out)
-        ]
-        free = moments.varies | (data.intercepts > 0)
+        )
         return Lane(
-            *packed,
-            moments.centre,
-            moments.scale,
-            1.0 * data.penalised,
-            free,
-            None,
-            self.flat,
-            np.float64(np.inf),
+            **dict(zip(("training", "held_out"), weights, strict=True)),
+            centre=moments.centre,
+            scale=moments.scale,
+            penalty=1.0 * data.penalised,
+            free=moments.varies | (data.intercepts > 0),
+            budgets=None,
+            start=self.flat,
+            most_terms=np.inf,
             **(_PRECISE if held_out is None else _ROUGH),
         )
 

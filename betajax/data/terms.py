@@ -18,7 +18,8 @@ def name_terms(names: Mapping[str, Sequence[str]], owners: Sequence[Sequence[str
     first = 0
     for index, (submodel, columns) in enumerate(names.items()):
         members: dict[str, dict[int, None]] = {}
-        for offset, labels in enumerate(zip((owners and owners[index]) or columns, columns, strict=True)):
+        terms = owners[index] if owners and owners[index] else columns
+        for offset, labels in enumerate(zip(terms, columns, strict=True)):
             for label in labels:
                 members.setdefault(label, {})[first + offset] = None
         for label, found in members.items():

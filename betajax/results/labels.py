@@ -31,10 +31,12 @@ def by_submodel(schema: Schema, vector: np.ndarray) -> dict[str, pd.Series]:
 
 def as_dicts(schema: Schema, vector: np.ndarray) -> dict[str, dict[str, float | None]]:
     """For JSON, which has no NaN."""
-    plain = np.where(np.isfinite(vector), vector.astype(object), None)
+    plain = [value if np.isfinite(value) else None for value in vector.tolist()]
     return {
         submodel: dict(zip(names, part, strict=True))
-        for (submodel, names), part in zip(schema.terms.items(), split(plain, schema.sizes), strict=True)
+        for (submodel, names), part in zip(
+            schema.terms.items(), split(np.array(plain, object), schema.sizes), strict=True
+        )
     }
 
 

@@ -46,10 +46,13 @@ def null_space(matrix: np.ndarray) -> np.ndarray:
 
 
 def exactly_on_bounds(point: np.ndarray, constraints: Constraints, active: np.ndarray) -> np.ndarray:
-    """Remove the rounding from coordinates that an active constraint fixes by itself."""
-    rows = np.flatnonzero(active & (np.count_nonzero(constraints.matrix, axis=1) == 1))
-    columns, exact = np.nonzero(constraints.matrix[rows])[1], point.copy()
-    exact[columns] = constraints.bound[rows] / constraints.matrix[rows, columns] + 0.0
+    """Remove the rounding from coordinates that the active constraints fix, one after another."""
+    matrix, bound = constraints.matrix[active], constraints.bound[active]
+    exact, fixed = point.copy(), np.zeros(len(point), bool)
+    while len(rows := np.flatnonzero(np.count_nonzero(matrix * ~fixed, axis=1) == 1)):
+        columns = np.nonzero(matrix[rows] * ~fixed)[1]
+        exact[columns] = (bound[rows] - matrix[rows] @ (exact * fixed)) / matrix[rows, columns] + 0.0
+        fixed[columns] = True
     return exact
 
 
