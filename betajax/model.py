@@ -1,29 +1,30 @@
 """`Model`: the front that joins data, an estimator and a result."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from betajax import bayes, constrained, limits, sparse
+from betajax import limits
 from betajax.core.devices import local_devices
 from betajax.core.families import make_family
 from betajax.core.likelihood import evaluate
 from betajax.data.dataset import Dataset, dataset_from_arrays, dataset_from_formula
-from betajax.data.standardised import standardise
 from betajax.errors import DataError
 from betajax.estimators.maximum_likelihood import choose_method, maximize, plan_for
 from betajax.estimators.starts import make_starts
 from betajax.files import PathLike
 from betajax.results import storage
-from betajax.results.bayes.posterior import Posterior
 from betajax.results.fit import Fit
 from betajax.results.from_search import fit_from_search
 from betajax.results.gradient_check import GradientCheck, compare_derivatives
 from betajax.results.labels import as_coefficients
-from betajax.results.selection import Selected
 from betajax.wording import require_choice, require_whole
+
+if TYPE_CHECKING:  # the other estimators are imported on use, since start-up time counts
+    from betajax.results.bayes.posterior import Posterior
+    from betajax.results.selection import Selected
 
 _ROWS_FOR_A_GPU = 100_000
 
@@ -139,11 +140,15 @@ class Model:
                 raise DataError(
                     "An L1 budget has a solver of its own, so it goes with neither constraints nor an optimizer."
                 )
-            return sparse.fit_within_budget(standardise(dataset, exempt), l1_budget, self._starts(starts), seed)
+            from betajax.sparse import fit_within_budget
+
+            return fit_within_budget(dataset, exempt, l1_budget, self._starts(starts), seed)
         if len(exempt):
             raise DataError("`exempt` names terms outside an L1 budget, but no budget was given.")
         if has_constraints:
-            return constrained.fit_constrained(dataset, constraints, self._starts(starts), optimizer, rank, cov, seed)
+            from betajax.constrained import fit_constrained
+
+            return fit_constrained(dataset, constraints, self._starts(starts), optimizer, rank, cov, seed)
         dataset.require_identified()
         method = choose_method(dataset.schema.family, optimizer)
         return fit_from_search(
@@ -161,7 +166,7 @@ class Model:
         refit: bool = True,
         exempt: str | Sequence[str] = (),
         seed: int = 0,
-    ) -> Selected:
+    ) -> "Selected":
         """Choose terms by cross-validating a path of L1 budgets for each submodel.
 
         folds: how many, or your own: a column's name or one label per row.
@@ -171,7 +176,9 @@ class Model:
         adaptive: weight each term in the budget by the reciprocal of a pilot estimate from the same training rows.
         refit: score and return each budget's terms as fitted without the budget.
         """
-        return sparse.select(standardise(self.dataset, exempt), folds, groups, budgets, rule, adaptive, refit, seed)
+        from betajax.sparse import select
+
+        return select(self.dataset, exempt, folds, groups, budgets, rule, adaptive, refit, seed)
 
     def sample(
         self,
@@ -183,20 +190,24 @@ class Model:
         seed: int = 0,
         device: str = "auto",
         progress: bool | None = None,
-    ) -> Posterior:
+    ) -> "Posterior":
         """Draw from the posterior by Metropolis-within-Gibbs, with many chains at once.
 
         prior: one prior, or a dict by submodel whose values are priors or dicts by term. The default is weak.
         draws: per chain. By default, it samples until R-hat and ESS are good, up to 512,000 draws in all.
         proposal: "auto", "random-walk" or "independence".
         """
+        from betajax import bayes
+
         require_whole("number of chains", chains, least=1)
         return bayes.sample(self.dataset, prior, chains, draws, proposal, seed, self._devices(device, chains), progress)
 
     def approximate(
         self, method: str = "variational", *, prior: Any = None, draws: int = 4000, seed: int = 0, device: str = "auto"
-    ) -> Posterior:
+    ) -> "Posterior":
         """A Gaussian approximation of the posterior: "variational" (full-rank), "mean-field" or "laplace"."""
+        from betajax import bayes
+
         return bayes.approximate(self.dataset, method, prior, draws, seed, self._devices(device))
 
     def _devices(self, device: str, copies: int = 1) -> list[Any]:
@@ -249,7 +260,9 @@ def check_gradients(model: Model, coef: Any = None) -> GradientCheck:
         return compare_derivatives(dataset, np.asarray(starts.anchor))
 
 
-def load(path: PathLike) -> Fit | Posterior:
+def load(path: PathLike) -> "Fit | Posterior":
     """Open a model written by `save`. No code in the file is run."""
+    from betajax.results.bayes.posterior import Posterior
+
     readers: Any = {"fit": Fit.from_stored, "posterior": Posterior.from_stored}
     return storage.load(path, readers)

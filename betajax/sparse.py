@@ -10,8 +10,9 @@ import pandas as pd
 
 from betajax import limits
 from betajax.core.design import Constant
+from betajax.data.dataset import Dataset
 from betajax.data.priors import natural_scale
-from betajax.data.standardised import Standardised, assign_folds
+from betajax.data.standardised import Standardised, assign_folds, standardise
 from betajax.errors import DataError, FitError
 from betajax.estimators.constrained import starting_points
 from betajax.estimators.l1_path import Lane, Path, Route, lane_width, trace_paths
@@ -95,8 +96,9 @@ def _unbounded() -> FitError:
     )
 
 
-def fit_within_budget(data: Standardised, budget: Any, starts: int | np.ndarray | None, seed: int) -> Fit:
-    dataset, paths = data.dataset, Paths(data)
+def fit_within_budget(dataset: Dataset, exempt: Any, budget: Any, starts: int | np.ndarray | None, seed: int) -> Fit:
+    data = standardise(dataset, exempt)
+    paths = Paths(data)
     radii = _radii(budget, list(dataset.schema.terms))
     lane = paths.lane(data.weights)
     # One lane walks up from a budget of zero. Least-squares starts join it where there are rows enough for them.
@@ -146,6 +148,12 @@ def _pilots(paths: Paths, lanes: list[Lane], width: int) -> np.ndarray:
     return np.abs(path.point[np.arange(len(lanes)), reached - 1, 0]) * data.penalised
 
 
+def _weighted_by(lane: Lane, pilot: np.ndarray) -> Lane:
+    """Adaptive weights. A term that the pilot left out stays out."""
+    penalty = np.divide(1, pilot, out=lane.penalty.copy(), where=pilot > 0)
+    return lane._replace(penalty=penalty, free=lane.free & ((pilot > 0) | (lane.penalty == 0)))
+
+
 def _grids(paths: Paths, budgets: Any, largest: np.ndarray) -> list[np.ndarray]:
     submodels = list(paths.data.dataset.schema.terms)
     budgets = budgets if isinstance(budgets, Mapping) else {submodels[0]: budgets}
@@ -165,11 +173,20 @@ def _grids(paths: Paths, budgets: Any, largest: np.ndarray) -> list[np.ndarray]:
 
 
 def select(
-    data: Standardised, folds: Any, groups: Any, budgets: Any, rule: str, adaptive: bool, refit: bool, seed: int
+    dataset: Dataset,
+    exempt: Any,
+    folds: Any,
+    groups: Any,
+    budgets: Any,
+    rule: str,
+    adaptive: bool,
+    refit: bool,
+    seed: int,
 ) -> Selected:
     require_choice("rule", rule, ("one-se", "best"))
     require_whole("seed", seed, least=0)
-    dataset, paths = data.dataset, Paths(data)
+    data = standardise(dataset, exempt)
+    paths = Paths(data)
     if not paths.budgeted.any():
         raise DataError("There is nothing to select: every term is an intercept or exempt.")
     codes = assign_folds(dataset, folds, groups, seed)
@@ -180,11 +197,7 @@ def select(
 
     pilots = _pilots(paths, lanes if adaptive else lanes[-1:], width)
     if adaptive:
-        penalties = np.divide(1, pilots, out=1.0 * data.penalised * np.ones_like(pilots), where=pilots > 0)
-        lanes = [
-            lane._replace(penalty=penalty, free=lane.free & ((pilot > 0) | ~data.penalised))
-            for lane, penalty, pilot in zip(lanes, penalties, pilots, strict=True)
-        ]
+        lanes = [_weighted_by(lane, pilot) for lane, pilot in zip(lanes, pilots, strict=True)]
     grids = _grids(paths, budgets, data.per_submodel(pilots[-1] * lanes[-1].penalty))
     cells = np.array([cell[::-1] for cell in itertools.product(*grids[::-1])])  # the mean's budget varies fastest
     limits.require_within(limits.PATH_FITS, len(cells) * len(lanes), "Budgets × folds", "Use fewer of either.")
@@ -202,11 +215,9 @@ def select(
     in_use = (full.point[:, 0] != 0) & data.penalised
     best = int(table["cv_score"].idxmax())
     near = np.flatnonzero(table["cv_score"] + table["cv_stderr"] >= table["cv_score"][best])
-    chosen = (
-        best
-        if rule == "best"
-        else int(min(near, key=lambda row: (in_use[row].sum(), -table["cv_score"][row] if refit else row)))
-    )
+    # Of equally small models, refits differ only by chance, while budgeted fits are simpler with a smaller budget.
+    simplest = min(near, key=lambda row: (in_use[row].sum(), -table["cv_score"][row] if refit else row))
+    chosen = best if rule == "best" else int(simplest)
 
     final = paths.trace([lanes[-1]._replace(budgets=cells[[chosen]], start=full.point[chosen, 0])], refit, width=width)
     if final.value[0, 0, int(refit)] == -np.inf:
@@ -218,22 +229,25 @@ def select(
         dataset, [(params, float(final.value[0, 0, int(refit)]))], method, f"Selected by cross-validation: {procedure}."
     )
 
+    return Selected(fit, *_path_tables(paths, cells, full, table), best, chosen, procedure)
+
+
+def _path_tables(
+    paths: Paths, cells: np.ndarray, full: Path, scores: pd.DataFrame
+) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+    """The budgets with their scores, and the coefficients in the user's units and standardised."""
+    data, dataset = paths.data, paths.data.dataset
     index, reached = full_index(dataset.schema), np.where(full.value[:, 0] > -np.inf, 1.0, np.nan)
+    terms = data.per_submodel((full.point[:, 0] != 0) & data.penalised)
     columns: dict[str, Any] = {}
     for at, submodel in enumerate(dataset.schema.terms):
         if paths.budgeted[at]:
-            columns |= {f"budget.{submodel}": cells[:, at], f"terms.{submodel}": data.per_submodel(in_use)[:, at]}
+            columns |= {f"budget.{submodel}": cells[:, at], f"terms.{submodel}": terms[:, at]}
     columns["loglik"] = reached * (dataset.total_weight * full.value[:, 0] + dataset.log_jacobian)
-    kept = index[(params != 0) & (data.intercepts == 0)]
-    return Selected(
-        fit,
-        {submodel: [name for owner, name in kept if owner == submodel] for submodel in dataset.schema.terms},
-        pd.DataFrame(columns | dict(table)),
+    return (
+        pd.DataFrame(columns | dict(scores)),
         pd.DataFrame(reached[:, None] * data.to_user(full.coef[:, 0]), columns=index),
-        pd.DataFrame(reached[:, None] * full.point[:, 0] * (1 - data.intercepts), columns=index),
-        best,
-        chosen,
-        procedure,
+        pd.DataFrame(reached[:, None] * full.point[:, 0], columns=index).loc[:, data.intercepts == 0],
     )
 
 

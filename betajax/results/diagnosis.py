@@ -8,8 +8,8 @@ from betajax.errors import FitError
 from betajax.solvers.base import Outcome, Status
 from betajax.wording import counted, listed, quoted, rows_named
 
-_RUNAWAY = 14.0  # log-precision above the typical row's
-_EXACT_FIT = 1e-8  # a standard deviation, as a share of the response's
+_RUNAWAY = 14.0  # log-precision above the least precise rows'
+_EXACT, _NEARLY_EXACT = 1e-7, 1e-3  # standard deviations, as a share of the response's
 
 FAILURES = {
     Status.NOT_A_MAXIMUM: "the search ended on a saddle or a flat ridge; try more starts, or remove a term",
@@ -24,10 +24,10 @@ def _rows_fitted_exactly(dataset: Dataset, point: np.ndarray) -> np.ndarray:
     response = dataset.response
     with np.errstate(all="ignore"):
         log_precision = np.log(family.precision(predictors))
-        narrow = np.sqrt(family.variance(predictors)) < _EXACT_FIT * response.std()
-        far_above = log_precision > np.median(log_precision) + _RUNAWAY
-        close = np.abs(family.median(predictors) - response) < 1e3 * _EXACT_FIT * response.std()
-    return narrow | (far_above & close)
+        least, spread = np.quantile(log_precision, 0.02), np.sqrt(family.variance(predictors)) / response.std()
+    # Rows far more precise than others are the cause. If there are none, all may be exact together.
+    standing_out = (log_precision > least + _RUNAWAY) & (spread < _NEARLY_EXACT)
+    return standing_out if standing_out.any() and spread.max() >= _EXACT else spread < _EXACT
 
 
 def _culprits(dataset: Dataset, exact: np.ndarray) -> list[str]:

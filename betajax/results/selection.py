@@ -17,18 +17,26 @@ class Selected:
     """`path` and `coef_path` have a row per combination of budgets, fitted to all rows without a refit."""
 
     fit: Fit
-    terms: dict[str, list[str]]  # the coefficients that are not zero, less the intercepts
     path: pd.DataFrame
     coef_path: pd.DataFrame  # in the user's units
-    standardised_path: pd.DataFrame
+    standardised_path: pd.DataFrame  # without the intercepts
     best: int  # rows of `path`
     chosen: int
     procedure: str
 
     @property
+    def terms(self) -> dict[str, list[str]]:
+        """By submodel, the coefficients that are not zero, less the intercepts."""
+        slopes = set(self.standardised_path.columns)
+        return {
+            key: [name for name in coef.index[coef != 0] if (key, name) in slopes]
+            for key, coef in self.fit.coef.items()
+        }
+
+    @property
     def budgets(self) -> dict[str, float]:
         row = self.path.loc[self.chosen]
-        return {submodel: float(row[f"budget.{submodel}"]) for submodel in self.terms if f"budget.{submodel}" in row}
+        return {submodel: float(row[f"budget.{submodel}"]) for submodel in self.fit.coef if f"budget.{submodel}" in row}
 
     def summary(self) -> Summary:
         facts = {"Procedure": self.procedure}
@@ -69,15 +77,16 @@ class Selected:
         """Standardised coefficients against each budget. The chosen terms are in colour."""
         figure, panels = self._panels("standardised coefficient")
         for panel, submodel, rows, budgets in panels:
+            chosen = self.terms[submodel]
             values = self.standardised_path.loc[rows, submodel]
             for name in values.columns[values.fillna(0).ne(0).any()]:
                 style = (
                     {"label": name.replace("$", r"\$")}
-                    if name in self.terms[submodel]
+                    if name in chosen
                     else {"color": "0.75", "linewidth": 0.7, "zorder": 1}
                 )
                 panel.plot(budgets, values[name], **style)
-            if len(self.terms[submodel]) <= 12:
+            if len(chosen) <= 12:
                 panel.legend(fontsize=7, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
         return figure
 

@@ -24,7 +24,7 @@ from betajax.solvers.base import (
 MAX_EVALUATIONS = 400
 _SUFFICIENT_GAIN = 1e-4
 _SHORTEST_FRACTION = 1e-12
-_LONGEST_STEP = 2.0  # in units of the curvature
+_LONGEST_STEP = 1.0  # in units of the curvature; longer steps were seen to leap from one basin to another
 _NEWTON_ZONE = 0.3  # a larger decrement is too far from the maximum for the exact curvature to help
 
 # (point, value, Newton step, rounding error) to (step, the objective's slope along it)

@@ -76,6 +76,7 @@ def test_indexes_and_numeric_identifiers_are_matched():
         (by_number.reset_index(), numbered),
         (by_number.T.rename(columns=str).rename_axis(columns=None), numbered),
         (MATRIX.reset_index(drop=True), DESIGN.join(MATRIX, on="sample")),
+        (MATRIX.set_axis([7] * 12), DESIGN.set_axis([7] * 12)),
         ("cg*", DESIGN.join(MATRIX, on="sample")),
     ]:
         assert_array_equal(read(responses, design), MATRIX)

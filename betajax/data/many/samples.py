@@ -73,6 +73,8 @@ def _design_identifiers(
 
 
 def _order(labels: list[str], design: Identifiers) -> np.ndarray:
+    if labels == design.values:
+        return np.arange(len(labels))
     for owner, values in (("matrix", labels), (f"design's {design.source}", design.values)):
         if len(repeated := pd.Index(values)[pd.Index(values).duplicated()].unique()):
             raise DataError(f"The sample identifiers {quoted(repeated)} occur more than once in the {owner}.")
