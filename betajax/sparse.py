@@ -127,7 +127,7 @@ def fit_within_budget(dataset: Dataset, exempt: Any, budget: Any, starts: int | 
 
 
 def _pilots(paths: Paths, lanes: list[Lane], width: int) -> np.ndarray:
-    """Each lane's least restricted fit: maximum likelihood, or the last before half its rows' worth of terms are in."""
+    """Each lane's least restricted fit: maximum likelihood, or with many terms the first to use one per five rows."""
     data = paths.data
     units = np.array([natural_scale(data.dataset, 0)[1], *[1.0] * (len(paths.budgeted) - 1)])
     if paths.family.precision_link != "log":
@@ -138,7 +138,9 @@ def _pilots(paths: Paths, lanes: list[Lane], width: int) -> np.ndarray:
     )
     ladder[:, 1:] = np.minimum(ladder[:, 1:], np.maximum(3, 0.4 * data.per_submodel(data.penalised)[1:]))
     limited = [
-        lane._replace(budgets=ladder * units, most_terms=np.count_nonzero(lane.training) / 2, **_ROUGH)
+        lane._replace(
+            budgets=ladder * units, most_terms=np.count_nonzero(lane.training) / (1 if roomy else 5), **_ROUGH
+        )
         for lane in lanes
     ]
     path = paths.trace(limited, width=width)

@@ -220,9 +220,19 @@ def _selection(case: Case, plain: bool) -> Workload:
         chosen = selecting()
         return float(chosen.path["loglik"].sum()) if plain else None
 
-    return Workload(
-        run, lambda: {f"x{k}" for k in true} <= set(selecting().terms["mean"]), (problem, folds, budgets), 0
-    )
+    def check() -> bool:
+        """The chosen fit is the maximum on its terms, or is stationary within its budget."""
+        fit = selecting().fit
+        gradient = np.abs(bj.Model.from_arrays(*problem, family=case.family).gradient(fit.params))
+        slopes, used = (
+            gradient[1 : case.mean_terms] / problem.X[:, 1:].std(axis=0),
+            fit.params[1 : case.mean_terms] != 0,
+        )
+        return bool(
+            used.any() and np.allclose(slopes[used], slopes.max() if plain else 0, atol=1e-4) and gradient[0] < 1e-4
+        )
+
+    return Workload(run, check, (problem, folds, budgets), 0)
 
 
 WORKLOADS: dict[str, Callable[[Case, Path], Workload]] = {

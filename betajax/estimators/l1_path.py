@@ -9,12 +9,13 @@ from jax import Array, lax
 
 from betajax.core.compilation import Program, in_one_pass
 from betajax.core.families import Family
-from betajax.core.likelihood import Likelihood
+from betajax.core.likelihood import Likelihood, split
 from betajax.core.rows import Block, Rows
 from betajax.core.threads import core_count, map_on_cores
 from betajax.solvers.projected import Ascent, Balls, ascend
 
 _MOST_LANES = 8
+_NARROWEST = 256  # a design is not cut below this many columns, since each width is compiled
 _USABLE = 1e-12  # the residual that still counts when the evaluations run out
 
 
@@ -127,6 +128,9 @@ def trace_paths(
 ) -> Path:
     """Every lane's path, as NumPy arrays. `intercepts` is 1 for a column of ones. Groups of lanes share the cores."""
     width = width or lane_width(len(lanes))
+    needed = _needed_columns(rows.sizes, np.any([lane.free for lane in lanes], axis=0))
+    if not needed.all():
+        return _trace_on_columns(family, rows, intercepts, route, lanes, width, needed)
 
     def trace_group(first: int) -> Path:
         group = [lanes[min(index, len(lanes) - 1)] for index in range(first, first + width)]
@@ -135,6 +139,32 @@ def trace_paths(
 
     groups = map_on_cores(trace_group, range(0, len(lanes), width))
     return Path(*(np.concatenate(parts)[: len(lanes)] for parts in zip(*groups, strict=True)))
+
+
+def _needed_columns(sizes: tuple[int, ...], free: np.ndarray) -> np.ndarray:
+    """Each submodel's free columns, with enough others to make one of a few widths."""
+    needed = free.copy()
+    for part in split(needed, sizes):
+        count = int(part.sum())
+        part[np.flatnonzero(~part)[: max(_NARROWEST, 1 << (count - 1).bit_length()) - count]] = True
+    return needed
+
+
+def _trace_on_columns(
+    family: Family, rows: Rows, intercepts: np.ndarray, route: Route, lanes: list[Lane], width: int, needed: np.ndarray
+) -> Path:
+    designs = tuple(
+        jax.tree.map(lambda columns, kept=kept: columns.compress(kept, axis=1), design)
+        for design, kept in zip(rows.blocks.designs, split(needed, rows.sizes), strict=True)
+    )
+    per_column = ("centre", "scale", "penalty", "free", "start")
+    narrow = [lane._replace(**{name: getattr(lane, name)[needed] for name in per_column}) for lane in lanes]
+    path = trace_paths(
+        family, rows._replace(blocks=rows.blocks._replace(designs=designs)), intercepts[needed], route, narrow, width
+    )
+    point, coef = np.zeros((2, *path.value.shape, len(needed)))
+    point[..., needed], coef[..., needed] = path.point, path.coef
+    return path._replace(point=point, coef=coef)
 
 
 def lane_width(lanes: int) -> int:
