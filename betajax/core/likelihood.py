@@ -80,11 +80,12 @@ class Likelihood(NamedTuple):
             return jnp.sum(value), strips
 
         value, strips = self.rows.total(of_block)
-        lower = jnp.concatenate(
-            [jnp.pad(strip[1:], ((sum(sizes[:k]), 0), (0, 0))) for k, strip in enumerate(strips)], axis=1
+        # Assembled by blocks: a triangular mask takes XLA minutes to compile with thousands of parameters.
+        transposed = [split(strip[1:].T, sizes[k:]) for k, strip in enumerate(strips)]
+        curvature = jnp.block(
+            [[transposed[k][j - k] if j >= k else transposed[j][k - j].T for j in range(count)] for k in range(count)]
         )
-        gradient = jnp.concatenate([strip[0] for strip in strips])
-        return Evaluation(value, gradient, jnp.where(jnp.tri(len(lower), dtype=bool), lower, lower.T))
+        return Evaluation(value, jnp.concatenate([strip[0] for strip in strips]), curvature)
 
 
 @Program

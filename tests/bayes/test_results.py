@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import betajax as bj
-from betajax.results.bayes.diagnostics import pareto_k
+from betajax.results.bayes.diagnostics import Mixing, array_stats, pareto_k
 from tests import simulated
 from tests.shared import data, hard_table, needs_shared
 from tests.simulated import FORMULA
@@ -37,6 +37,13 @@ def test_a_gaussian_model_matches_the_textbook_predictive_and_leave_one_out():
     exact = stats.t(21, scale=np.sqrt(others / (1 - leverage))).logpdf(residuals / (1 - leverage))
     assert found.loo().elpd == pytest.approx(exact.sum(), abs=0.3)
     assert np.median(np.abs(found.loo().pointwise - exact)) < 0.02
+
+
+@pytest.mark.parametrize("count", [1000, 301])
+def test_the_diagnostics_are_those_of_arviz(posterior, count):
+    draws = posterior.params[:4, :count]
+    expected = [array_stats().rhat(draws, 0, 1), array_stats().ess(draws, 0, 1, method="bulk")]
+    assert_allclose(Mixing.of(draws)[:2], expected, rtol=1e-10)
 
 
 def test_pareto_k_is_the_ratios_tail_shape():

@@ -83,3 +83,10 @@ assert all(jax.config.values[key] == value for key, value in before.items())
 print(sum(event.endswith("backend_compile_duration") for event in compiles))
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout.strip() == b"1"
+
+
+@pytest.mark.timeout(120, method="thread")
+def test_thousands_of_terms_compile():
+    generator = np.random.default_rng(0)
+    X, y = generator.normal(size=(20, 2001)), generator.random(20)
+    assert_allclose(bj.Model.from_arrays(y, X, family="gaussian").gradient(np.zeros(2002))[:-1], y @ X, atol=1e-12)

@@ -17,6 +17,15 @@ def array_stats() -> Any:
     return array_stats
 
 
+def _normal_scores(values: np.ndarray) -> np.ndarray:
+    """Blom's scores of the ranks, with ties averaged."""
+    from scipy.special import ndtri
+
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    ranks = np.cumsum(counts) - (counts - 1) / 2
+    return ndtri((ranks - 3 / 8) / (values.size + 1 / 4))[places].reshape(values.shape)
+
+
 class Mixing(NamedTuple):
     """Per parameter."""
 
@@ -29,10 +38,13 @@ class Mixing(NamedTuple):
         stats = array_stats()
 
         def of_one(values: np.ndarray) -> tuple[float, ...]:
-            # R-hat needs two chains. The halves of a lone chain serve.
-            chains = values if len(values) > 1 else values[0, : values.shape[1] // 2 * 2].reshape(2, -1)
+            # Ranking is most of the cost, so it is done here once, where arviz-stats would repeat it.
+            half = values.shape[1] // 2
+            halves = np.concatenate([values[:, :half], values[:, -half:]])
+            scores, folded = _normal_scores(halves), _normal_scores(np.abs(halves - np.median(halves)))
             with np.errstate(all="ignore"):
-                return stats.rhat(chains), stats.ess(values), stats.ess(values, method="tail", prob=(0.05, 0.95))
+                r_hat = np.max([stats.rhat(scores, method="identity"), stats.rhat(folded, method="identity")])
+                return r_hat, stats.ess(scores, method="identity"), stats.ess(values, method="tail", prob=(0.05, 0.95))
 
         return cls(*np.array(map_on_cores(of_one, list(np.ascontiguousarray(np.moveaxis(draws, -1, 0)))), float).T)
 
