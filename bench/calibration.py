@@ -11,7 +11,7 @@ import numpy as np
 from scipy import stats
 
 import betajax as bj
-from betajax.core.families import FAMILIES, make_family
+from betajax.core.families import make_family
 
 ROWS = 25
 # For each prior on the slopes: its class, its scale, and a way to draw a submodel's slopes at unit scale.
@@ -62,7 +62,7 @@ def least_p_value(found: np.ndarray) -> float:
 
 if __name__ == "__main__":
     replicates, failed = int(sys.argv[1]) if len(sys.argv) > 1 else 500, False
-    for family_name in FAMILIES:
+    for family_name in ("beta", "logit-normal", "gaussian"):
         for prior_name in PRIORS:
             p_value = least_p_value(ranks(family_name, prior_name, replicates))
             failed |= p_value < 0.001

@@ -1,5 +1,6 @@
 """What `Model.sample` and `Model.approximate` do: join the data and a prior to an estimator and a `Posterior`."""
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -15,14 +16,17 @@ from betajax.estimators.bayes.modes import Modes, Target, expansion_at, find_mod
 from betajax.estimators.bayes.sampler import Sampler
 from betajax.estimators.bayes.schedule import PROPOSALS
 from betajax.estimators.starts import flat_start
+from betajax.priors import Normal
 from betajax.progress import progress_bar
 from betajax.results.bayes.diagnostics import GOOD_ESS, pareto_k
 from betajax.results.bayes.posterior import Posterior
+from betajax.results.bayes.predictive import RandomDraws, States
 from betajax.wording import listed, require_choice, require_whole
 
 _FIRST_DRAWS, _FIRST_DRAWS_IF_COSTLY, _COSTLY_ROWS = 1000, 250, 5000
 _MOST_AUTOMATIC_DRAWS = 512_000  # over all chains
 _MINOR_MODES = 0.01  # of the mass
+PosteriorOf = Callable[[np.ndarray, str, tuple[str, ...]], Posterior]  # from the draws, the prior and the notes
 APPROXIMATIONS = {
     "variational": "full-rank variational Bayes",
     "mean-field": "mean-field variational Bayes",
@@ -59,7 +63,8 @@ def sample(
     progress: bool | None,
 ) -> Posterior:
     require_choice("proposal", proposal, PROPOSALS)
-    first = _FIRST_DRAWS if dataset.schema.counts.used <= _COSTLY_ROWS else _FIRST_DRAWS_IF_COSTLY
+    costly = dataset.schema.counts.used > _COSTLY_ROWS or dataset.schema.effects or dataset.schema.family.is_costly
+    first = _FIRST_DRAWS_IF_COSTLY if costly else _FIRST_DRAWS
     target = _target(dataset, prior, chains, first if draws is None else draws, seed)
     schema, size = dataset.schema, sum(dataset.schema.sizes)
     # With nearly as many terms as rows, a shrinkage prior's normal stand-in has its mode on a spike.
@@ -69,29 +74,66 @@ def sample(
     if guides is None:
         raise FitError("The likelihood is not finite at any starting point. Use the default links.")
 
-    sampler = Sampler(target, guides, proposal, chains, seed, devices)
+    if schema.effects:
+        sampler, posterior_of = _with_effects(dataset, target, prior, guides.point, chains, proposal, seed)
+    else:
+        sampler, posterior_of = _without_effects(dataset, Sampler(target, guides, proposal, chains, seed, devices))
     with progress_bar("Warming up", None, progress) as advance:
         sampler.warm_up(advance)
     cap = max(min(_MOST_AUTOMATIC_DRAWS, limits.DRAW_CELLS // size) // chains, first)
-    params, more = np.empty((chains, 0, size)), draws or first
-    blocks = [*schema.terms, "all"]
+    notes, parts, more = tuple(_notes(dataset, None if schema.effects else modes)), [], draws or first
     while True:
         with progress_bar("Sampling", more, progress) as advance:
-            params = np.concatenate([params, sampler.draw(more, advance) @ dataset.basis.T], axis=1)
-        rates = {
-            f"{move.name.lower().replace('_', ' ')} ({blocks[block]})": rate
-            for (move, block), rate in sampler.acceptance().items()
-        }
-        result = Posterior(
-            schema, params, "MCMC", describe_prior(prior), rates, None, tuple(_notes(dataset, modes)), dataset
-        )
-        more = min(params.shape[1], cap - params.shape[1])
+            parts.append(sampler.draw(more, advance))
+        result = posterior_of(np.concatenate(parts, axis=1), describe_prior(prior), notes)
+        more = min(result.params.shape[1], cap - result.params.shape[1])
         if draws is not None or more <= 0 or result.mixing.is_good(GOOD_ESS):
             return result
 
 
+def _without_effects(dataset: Dataset, sampler: Sampler) -> tuple[Any, PosteriorOf]:
+    def posterior_of(draws: np.ndarray, prior: str, notes: tuple[str, ...]) -> Posterior:
+        blocks = [*dataset.schema.columns, "all"]
+        rates = {
+            f"{move.name.lower().replace('_', ' ')} ({blocks[block]})": rate
+            for (move, block), rate in sampler.acceptance().items()
+        }
+        return Posterior(dataset.schema, draws @ dataset.basis.T, "MCMC", prior, rates, None, notes, dataset)
+
+    return sampler, posterior_of
+
+
+def _with_effects(
+    dataset: Dataset, target: Target, given: Any, starts: np.ndarray, chains: int, proposal: str, seed: int
+) -> tuple[Any, PosteriorOf]:
+    from betajax.data.mixed import mixed_problem
+    from betajax.estimators.mixed.sampler import MixedSampler
+
+    problem, units = mixed_problem(dataset)
+    on_sd = given.get("random") if isinstance(given, Mapping) else None
+    if on_sd is not None and not (isinstance(on_sd, Normal) and on_sd.mean == 0):
+        raise DataError("The prior for 'random' must be bj.Normal(scale), which is half-normal on each deviation.")
+    if proposal != "auto":
+        raise DataError("With random effects the sampler has moves of its own. Leave `proposal` at 'auto'.")
+    if problem.noisy and (problem.weights != 1).any():
+        raise DataError("The sampler draws one effect per row, which cannot stand for a weighted row. Use fit().")
+    cells = chains * sum(len(effect.levels) or len(problem.response) for effect in dataset.schema.effects)
+    limits.require_within(limits.DRAW_CELLS, cells, "Chains × random effects", "Use fewer chains.")
+    scaled = target.prior._replace(matrix=target.prior.matrix * units)
+    sampler = MixedSampler(problem, scaled, on_sd.scale if on_sd else None, starts / units, chains, seed)
+
+    def posterior_of(draws: np.ndarray, prior: str, notes: tuple[str, ...]) -> Posterior:
+        basis, size, (kept, effects) = dataset.basis * units, len(units), sampler.states()
+        states = States(kept[:, :size] @ basis.T, kept[:, size:], [*[None] * len(problem.noisy), *effects])
+        params, random = draws[..., :size] @ basis.T, RandomDraws(draws[..., size:], states)
+        return Posterior(dataset.schema, params, "MCMC", prior, sampler.acceptance(), None, notes, dataset, random)
+
+    return sampler, posterior_of
+
+
 def approximate(dataset: Dataset, method: str, prior: Any, draws: int, seed: int, devices: list[Any]) -> Posterior:
     require_choice("approximation", method, APPROXIMATIONS)
+    dataset.require_no_effects("A Gaussian approximation")
     target = _target(dataset, prior, 1, draws, seed)
     family = target.family
     if not target.prior.is_normal:

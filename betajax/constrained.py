@@ -8,7 +8,9 @@ from betajax import limits
 from betajax.data.constraints import parse_constraints
 from betajax.data.dataset import Dataset
 from betajax.errors import DataError, FitError
-from betajax.estimators.constrained import maximize_constrained, search_box, starting_points
+from betajax.estimators.constrained import maximize_constrained, search_box
+from betajax.estimators.maximum_likelihood import starting_points
+from betajax.estimators.starts import flat_start
 from betajax.results.fit import Fit
 from betajax.results.restricted import constrained_fit
 from betajax.solvers.quadratic import Constraints, Infeasible
@@ -43,6 +45,7 @@ def fit_constrained(
     cov: str,
     seed: int,
 ) -> Fit:
+    dataset.require_no_effects("A constrained fit")
     family = dataset.schema.family
     limits.require_within(
         limits.CONSTRAINED_PARAMETERS, len(dataset.basis), "The number of parameters", "Use fewer terms."
@@ -53,6 +56,8 @@ def fit_constrained(
     if not given.equal.any():
         dataset.require_identified()
     points = starting_points(family, dataset.packed, starts, seed)
+    if not isinstance(starts, np.ndarray):  # the flat model is often the nearer start once constraints apply
+        points = np.vstack([points, flat_start(family, dataset.packed.rows)])
     if optimizer == "lbfgsb":
         points = _by_lbfgsb(dataset, points, given, texts)
     try:

@@ -2,26 +2,23 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
-
-import numpy as np
+from collections.abc import Mapping, Sequence
+from typing import Any, Unpack, cast
 
 from betajax import __version__
 from betajax.batch.checkpoint import Checkpoint
-from betajax.batch.chunks import Chunk
-from betajax.batch.executors import DaskExecutor, Executor, LocalExecutor, run_chunks
-from betajax.batch.kernel import Job, no_estimates, unflatten
-from betajax.core.families import make_family
+from betajax.batch.executors import DaskExecutor, Executor, LocalExecutor
+from betajax.batch.kernel import Job, unflatten
 from betajax.data.many import building
 from betajax.data.many.problems import Problems
-from betajax.data.many.tasks import Planner, Task
+from betajax.data.many.running import run_tasks
+from betajax.data.many.tasks import Planner
+from betajax.data.options import ModelOptions, Specification
 from betajax.data.terms import find_terms, name_terms
 from betajax.errors import DataError
 from betajax.estimators.maximum_likelihood import choose_method
 from betajax.files import PathLike
 from betajax.model import count_starts, require_fit_options
-from betajax.progress import progress_bar
 from betajax.results.batch import BatchResult
 from betajax.wording import counted
 
@@ -36,7 +33,7 @@ class Batch:
     id_column: the table's sample identifiers. By default, any column or index that matches the matrix's labels.
     by_position: pair samples by their order, whatever their identifiers.
 
-    The other options are `Model`'s and `read_table`'s.
+    The other options are `Model`'s and `read_table`'s. The family is "beta" unless it is named.
     """
 
     problems: Problems
@@ -47,20 +44,15 @@ class Batch:
         formula: str,
         table: Any,
         *,
-        family: str = "beta",
-        link: str | None = None,
-        precision_link: str = "log",
-        bounds: tuple[float, float] | None = None,
-        weights: Any = None,
         samples: str = "auto",
         id_column: str | None = None,
         by_position: bool = False,
         encoding: str | None = None,
         decimal: str | None = None,
+        **options: Unpack[ModelOptions],
     ) -> None:
-        chosen = make_family(family, link, precision_link)
         matching = building.Matching(samples, id_column, by_position, encoding, decimal)
-        self.problems = building.many_responses(responses, formula, table, chosen, bounds, weights, matching)
+        self.problems = building.many_responses(responses, formula, table, Specification.of(options), matching)
 
     @classmethod
     def _of(cls, problems: Problems) -> "Batch":
@@ -70,55 +62,21 @@ class Batch:
 
     @classmethod
     def from_arrays(
-        cls,
-        Y: Any,
-        X: Any,
-        Z: Any = None,
-        *,
-        family: str = "beta",
-        link: str | None = None,
-        precision_link: str = "log",
-        bounds: tuple[float, float] | None = None,
-        weights: Any = None,
-        offsets: Mapping[str, Any] | None = None,
+        cls, Y: Any, X: Any, Z: Any = None, *, offsets: Mapping[str, Any] | None = None, **options: Unpack[ModelOptions]
     ) -> "Batch":
         """Y is (rows, responses). `weights` is one vector, or (rows, models); then Y may be a single response."""
-        chosen = make_family(family, link, precision_link)
-        return cls._of(building.from_arrays(Y, (X, Z), chosen, bounds, weights, {} if offsets is None else offsets))
+        return cls._of(building.from_arrays(Y, (X, Z), {} if offsets is None else offsets, Specification.of(options)))
 
     @classmethod
-    def by_group(
-        cls,
-        formula: str,
-        table: Any,
-        by: str | Sequence[str],
-        *,
-        family: str = "beta",
-        link: str | None = None,
-        precision_link: str = "log",
-        bounds: tuple[float, float] | None = None,
-        weights: Any = None,
-    ) -> "Batch":
+    def by_group(cls, formula: str, table: Any, by: str | Sequence[str], **options: Unpack[ModelOptions]) -> "Batch":
         """One model for each level of a column, or each combination of several columns' levels."""
-        return cls._of(
-            building.by_group(formula, table, by, make_family(family, link, precision_link), bounds, weights)
-        )
+        return cls._of(building.by_group(formula, table, by, Specification.of(options)))
 
     @classmethod
-    def by_weights(
-        cls,
-        formula: str,
-        table: Any,
-        weights: Any,
-        *,
-        family: str = "beta",
-        link: str | None = None,
-        precision_link: str = "log",
-        bounds: tuple[float, float] | None = None,
-    ) -> "Batch":
+    def by_weights(cls, formula: str, table: Any, weights: Any, **options: Any) -> "Batch":
         """One model per column of `weights`, which is (rows, models): bootstrap counts, or masks of folds."""
-        chosen = make_family(family, link, precision_link)
-        return cls._of(building.many_weights(formula, table, weights, chosen, bounds, building.Matching("rows")))
+        given = Specification.of(cast(ModelOptions, options))._replace(weights=weights)
+        return cls._of(building.many_weights(formula, table, given, building.Matching("rows")))
 
     def __len__(self) -> int:
         return len(self.problems.names)
@@ -148,10 +106,10 @@ class Batch:
         checkpoint: a folder for finished chunks. The same call then resumes a run that was stopped.
         """
         problems = self.problems
-        require_fit_options(optimizer, cov, rank, seed)
-        columns = [(index, name) for index, names in enumerate(problems.terms.values()) for name in names]
-        count = count_starts(starts, len(columns))
-        tested = find_terms(test, name_terms(problems.terms, [matrix.owners for matrix in problems.designs.matrices]))
+        require_fit_options(problems.family, optimizer, cov, rank, seed)
+        columns = [(submodel, name) for submodel, names in problems.columns.items() for name in names]
+        count, terms = count_starts(starts, len(columns)), problems.family.shown(problems.columns)
+        tested = find_terms(test, name_terms(terms, [matrix.owners for matrix in problems.designs.matrices]))
         if lr_test and not tested:
             raise DataError("A likelihood-ratio test needs the terms to test: pass test=[...] (--test).")
         variants = [set(), *({columns[column] for column in one.columns} for one in tested if lr_test)]
@@ -167,20 +125,14 @@ class Batch:
                 "kind of device": repr(planner.models_per_task),
             }
             store = None if checkpoint is None else Checkpoint(checkpoint, problems.identity() | options)
-            whole = Task(
-                0,
-                no_estimates(len(self), len(columns)),
-                np.empty((len(self), len(variants) - 1)),
-                np.empty(len(self), object),
-            )
-            resumed = _run(planner, executor, store, whole, progress)
+            whole, resumed = run_tasks(planner, executor, store, progress)
 
         estimates = unflatten(whole.estimates)
         jacobian = estimates.weight * math.log(problems.bounds.width)
         estimates.loglik[:] -= jacobian
         reduced = whole.reduced - jacobian[:, None]
         return BatchResult(
-            problems.names, problems.terms, self._facts(resumed), estimates, tested, reduced, whole.notes, asymptotic
+            problems.names, terms, self._facts(resumed), estimates, tested, reduced, whole.notes, asymptotic
         )
 
     def _facts(self, resumed: int) -> dict[str, str]:
@@ -191,37 +143,3 @@ class Batch:
         facts = {"Family": problems.family.name, "Formula": problems.formula, "Rows": rows}
         facts["Resumed"] = f"{counted(resumed, 'model')} from the checkpoint" if resumed else None
         return {label: value for label, value in facts.items() if value}
-
-
-def _run(planner: Planner, executor: Executor, store: Checkpoint | None, whole: Task, progress: bool | None) -> int:
-    """Fill `whole` task by task. Returns how many models came from the checkpoint."""
-    total, resumed = len(whole.notes), 0
-    with progress_bar("Fitting", total, progress) as advance:
-
-        def keep(index: int, arrays: Mapping[str, np.ndarray]) -> None:
-            for name, values in arrays.items():
-                getattr(whole, name)[index * planner.models_per_task :][: len(values)] = values
-            advance(len(arrays["notes"]))
-
-        def pending() -> Iterator[tuple[Task, list[Chunk]]]:
-            nonlocal resumed
-            for index in range(-(-total // planner.models_per_task)):
-                if store is not None and (stored := store.load(index)):
-                    keep(index, stored)
-                    resumed += len(stored["notes"])
-                else:
-                    task = planner.task(index)
-                    yield task, task.chunks
-
-        def finish(task: Task, results: list[np.ndarray]) -> None:
-            task.absorb(results)
-            planner.retry(task)
-            if task.chunks:
-                task.absorb(executor.result(executor.submit(task.chunks)))
-            arrays = {"estimates": task.estimates, "reduced": task.reduced, "notes": task.notes}
-            if store is not None:
-                store.save(task.index, arrays | {"notes": task.notes.astype(str)})
-            keep(task.index, arrays)
-
-        run_chunks(executor, pending(), finish)
-    return resumed

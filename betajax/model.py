@@ -1,23 +1,24 @@
 """`Model`: the front that joins data, an estimator and a result."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 import pandas as pd
 
 from betajax import limits
 from betajax.core.devices import local_devices
-from betajax.core.families import make_family
+from betajax.core.families import Family
 from betajax.core.likelihood import evaluate
 from betajax.data.dataset import Dataset, dataset_from_arrays, dataset_from_formula
+from betajax.data.options import ModelOptions, Specification
 from betajax.errors import DataError
-from betajax.estimators.maximum_likelihood import choose_method, maximize, plan_for
+from betajax.estimators.maximum_likelihood import plan_for
 from betajax.estimators.starts import make_starts
 from betajax.files import PathLike
+from betajax.fitting import Search, fit_by_likelihood, marginal_loglik
 from betajax.results import storage
 from betajax.results.fit import Fit
-from betajax.results.from_search import fit_from_search
 from betajax.results.gradient_check import GradientCheck, compare_derivatives
 from betajax.results.labels import as_coefficients
 from betajax.wording import require_choice, require_whole
@@ -29,9 +30,11 @@ if TYPE_CHECKING:  # the other estimators are imported on use, since start-up ti
 _ROWS_FOR_A_GPU = 100_000
 
 
-def require_fit_options(optimizer: str, cov: str, rank: str, seed: int) -> None:
+def require_fit_options(family: Family, optimizer: str, cov: str, rank: str, seed: int) -> None:
     require_choice("optimizer", optimizer, ("auto", "newton", "lbfgs"))
     require_choice("cov", cov, ("observed", "expected"))
+    if cov == "expected" and not family.has_expected_information:
+        raise DataError(f"The {family.name} family's expected information has no closed form. Use the observed one.")
     require_choice("rank", rank, ("mass", "loglik"))
     require_whole("seed", seed, least=0)
 
@@ -50,53 +53,39 @@ def count_starts(starts: Any, parameters: int) -> int | None:
 class Model:
     """A regression of a bounded response, with a submodel for its mean and another for its precision or scale.
 
-    formula: "y ~ mean terms | precision terms". Without the second part the precision is constant.
+    formula: "y ~ mean terms | precision terms". Without the second part the precision is constant. Either
+        part may have random intercepts, such as (1 | listener).
     table: a pandas, polars or Arrow table, a dict of columns, or a file's path.
-    family: "beta", "logit-normal" or "gaussian".
+    family: "beta", "extended-beta", "ordered-beta", "inflated-beta", "logit-normal" or "gaussian". The default is
+        "beta", or "extended-beta" if the response touches a bound.
     link: for the mean. The default is "logit", or "identity" for the gaussian family.
     precision_link: "log", "identity" or "sqrt", for the precision or scale.
     bounds: the ends of the response's scale, if they are not 0 and 1.
     weights: a column's name or one value per row. They multiply the rows' log-likelihoods.
     approximation: "stirling" drops the remainder of Stirling's formula from the beta density.
+    submodels: terms for inflated-beta's "zero" and "one", or extended-beta's "exceedance". With arrays, designs.
+    nodes: take extended-beta's integral on this many Gauss–Laguerre nodes, as betareg does with 20.
+    squeeze: replace y by (y (n - 1) + ½) / n, which moves it off the bounds.
+    row_effects: the submodels, of the first two, whose predictor has normal noise in every row.
     """
 
     dataset: Dataset
 
-    def __init__(
-        self,
-        formula: str,
-        table: Any,
-        *,
-        family: str = "beta",
-        link: str | None = None,
-        precision_link: str = "log",
-        bounds: tuple[float, float] | None = None,
-        weights: Any = None,
-        approximation: str | None = None,
-    ) -> None:
-        chosen = make_family(family, link, precision_link, approximation)
-        self.dataset = dataset_from_formula(formula, table, chosen, bounds, weights)
+    def __init__(self, formula: str, table: Any, **options: Unpack[ModelOptions]) -> None:
+        self.dataset = dataset_from_formula(formula, table, Specification.of(options))
 
     @classmethod
     def from_arrays(
-        cls,
-        y: Any,
-        X: Any,
-        Z: Any = None,
-        *,
-        family: str = "beta",
-        link: str | None = None,
-        precision_link: str = "log",
-        bounds: tuple[float, float] | None = None,
-        weights: Any = None,
-        offsets: Mapping[str, Any] | None = None,
-        approximation: str | None = None,
+        cls, y: Any, X: Any, Z: Any = None, *, offsets: Mapping[str, Any] | None = None, **options: Unpack[ModelOptions]
     ) -> "Model":
         """Columns are used as given, with no intercept added. Z=None is a constant precision."""
-        chosen = make_family(family, link, precision_link, approximation)
         model = cls.__new__(cls)
-        model.dataset = dataset_from_arrays(y, (X, Z), chosen, bounds, weights, {} if offsets is None else offsets)
+        model.dataset = dataset_from_arrays(y, (X, Z), {} if offsets is None else offsets, Specification.of(options))
         return model
+
+    @property
+    def family(self) -> str:
+        return self.dataset.schema.family.name
 
     @property
     def terms(self) -> dict[str, tuple[str, ...]]:
@@ -130,11 +119,13 @@ class Model:
         exempt: terms that are outside the budget, as the intercepts are.
         constraints: linear ones on named coefficients, such as "a + b = 1" or "precision.z >= 0".
         """
-        require_fit_options("auto" if optimizer == "lbfgsb" else optimizer, cov, rank, seed)
+        require_fit_options(self.dataset.schema.family, "auto" if optimizer == "lbfgsb" else optimizer, cov, rank, seed)
         dataset, devices = self.dataset, self._devices(device)
         has_constraints = len(constraints) > 0 or optimizer == "lbfgsb"
-        if (has_constraints or l1_budget is not None) and device == "gpu":
-            raise DataError("Fits with constraints or an L1 budget run on the CPU. Use device 'auto' or 'cpu'.")
+        if (has_constraints or l1_budget is not None or dataset.schema.effects) and device == "gpu":
+            raise DataError(
+                "Fits with constraints, an L1 budget or random effects run on the CPU. Use device 'auto' or 'cpu'."
+            )
         if l1_budget is not None:
             if has_constraints or optimizer != "auto":
                 raise DataError(
@@ -149,11 +140,7 @@ class Model:
             from betajax.constrained import fit_constrained
 
             return fit_constrained(dataset, constraints, self._starts(starts), optimizer, rank, cov, seed)
-        dataset.require_identified()
-        method = choose_method(dataset.schema.family, optimizer)
-        return fit_from_search(
-            dataset, maximize(method, dataset.packed, self._starts(starts), seed, devices), rank, cov
-        )
+        return fit_by_likelihood(Search(self._starts(starts), optimizer, rank, cov, seed, devices), dataset)
 
     def select(
         self,
@@ -200,6 +187,8 @@ class Model:
         from betajax import bayes
 
         require_whole("number of chains", chains, least=1)
+        if self.dataset.schema.effects and device == "gpu":
+            raise DataError("The sampler for random effects runs on the CPU. Use device 'auto' or 'cpu'.")
         return bayes.sample(self.dataset, prior, chains, draws, proposal, seed, self._devices(device, chains), progress)
 
     def approximate(
@@ -226,6 +215,7 @@ class Model:
         return np.linalg.solve(self.dataset.basis, as_coefficients(self.dataset.schema, coef))
 
     def _evaluate(self, coef: Any, observed: bool) -> list[np.ndarray]:
+        self.dataset.require_no_effects("A closed-form derivative")
         found = evaluate(
             self.dataset.schema.family, self.dataset.packed.rows, self._whitened(coef), np.float64(observed)
         )
@@ -233,8 +223,13 @@ class Model:
             raise DataError("These coefficients put some rows outside the range of the links.")
         return [np.asarray(part) for part in found]
 
-    def loglik(self, coef: Any) -> float:
-        """The log-likelihood, in the user's units, at coefficients shaped like `fit.coef` or `fit.params`."""
+    def loglik(self, coef: Any, sd: Any = None) -> float:
+        """The log-likelihood, in the user's units, at coefficients shaped like `fit.coef` or `fit.params`.
+
+        With random effects it is the marginal one, and `sd` holds their standard deviations.
+        """
+        if self.dataset.schema.effects:
+            return marginal_loglik(self.dataset, self._whitened(coef), sd)
         return float(self._evaluate(coef, observed=True)[0]) + self.dataset.log_jacobian
 
     def gradient(self, coef: Any) -> np.ndarray:
@@ -250,6 +245,7 @@ class Model:
 def check_gradients(model: Model, coef: Any = None) -> GradientCheck:
     """Compare the closed-form derivatives with autodiff of the textbook density, at `coef` or a starting point."""
     dataset = model.dataset
+    dataset.require_no_effects("The gradient check")
     if coef is not None:
         return compare_derivatives(dataset, model._whitened(coef))
     family, packed = dataset.schema.family, dataset.packed

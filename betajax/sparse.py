@@ -14,8 +14,8 @@ from betajax.data.dataset import Dataset
 from betajax.data.priors import natural_scale
 from betajax.data.standardised import Standardised, assign_folds, standardise
 from betajax.errors import DataError, FitError
-from betajax.estimators.constrained import starting_points
 from betajax.estimators.l1_path import Lane, Path, Route, lane_width, trace_paths
+from betajax.estimators.maximum_likelihood import starting_points
 from betajax.estimators.starts import flat_start
 from betajax.results.fit import Fit
 from betajax.results.labels import full_index
@@ -97,9 +97,10 @@ def _unbounded() -> FitError:
 
 
 def fit_within_budget(dataset: Dataset, exempt: Any, budget: Any, starts: int | np.ndarray | None, seed: int) -> Fit:
+    dataset.require_no_effects("An L1 budget")
     data = standardise(dataset, exempt)
     paths = Paths(data)
-    radii = _radii(budget, list(dataset.schema.terms))
+    radii = _radii(budget, list(dataset.schema.columns))
     lane = paths.lane(data.weights)
     # One lane walks up from a budget of zero. Least-squares starts join it where there are rows enough for them.
     lanes = [
@@ -108,7 +109,7 @@ def fit_within_budget(dataset: Dataset, exempt: Any, budget: Any, starts: int | 
     if isinstance(starts, np.ndarray) or dataset.schema.counts.used > 2 * len(data.intercepts):
         points = data.from_user(starting_points(paths.family, dataset.packed, starts, seed) @ dataset.basis.T)
         given = [lane._replace(budgets=np.tile(radii, (4, 1)), start=point) for point in points]
-        lanes = given if isinstance(starts, np.ndarray) else lanes + given[:-1]
+        lanes = given if isinstance(starts, np.ndarray) else lanes + given
     path = paths.trace(lanes, width=1)
     optima: list[tuple[np.ndarray, float]] = []
     for index in np.argsort(-path.value[:, -1, 0]):
@@ -120,7 +121,7 @@ def fit_within_budget(dataset: Dataset, exempt: Any, budget: Any, starts: int | 
     used = data.per_submodel(np.abs(data.from_user(optima[0][0])) * data.penalised)
     spent = [
         f"{submodel} {spent:.4g} of {radius:g}"
-        for submodel, spent, radius in zip(dataset.schema.terms, used, radii, strict=True)
+        for submodel, spent, radius in zip(dataset.schema.columns, used, radii, strict=True)
         if radius < _UNLIMITED
     ]
     return selected_fit(dataset, optima, "maximum likelihood within an L1 budget", f"Budget used: {', '.join(spent)}.")
@@ -157,7 +158,7 @@ def _weighted_by(lane: Lane, pilot: np.ndarray) -> Lane:
 
 
 def _grids(paths: Paths, budgets: Any, largest: np.ndarray) -> list[np.ndarray]:
-    submodels = list(paths.data.dataset.schema.terms)
+    submodels = list(paths.data.dataset.schema.columns)
     budgets = budgets if isinstance(budgets, Mapping) else {submodels[0]: budgets}
     for submodel in budgets:
         require_choice("submodel", submodel, submodels)
@@ -174,6 +175,16 @@ def _grids(paths: Paths, budgets: Any, largest: np.ndarray) -> list[np.ndarray]:
     return grids
 
 
+def _can_be_scored(dataset: Dataset, folds: np.ndarray) -> np.ndarray:
+    """A bound that only one fold reaches has no chance in that fold's fits, whatever their terms."""
+    scored = np.ones(len(folds), bool)
+    for bound in (0.0, 1.0):
+        on_it = dataset.response == bound
+        if not dataset.schema.family.is_density_at(bound) and len(np.unique(folds[on_it])) == 1:
+            scored &= ~on_it
+    return scored
+
+
 def select(
     dataset: Dataset,
     exempt: Any,
@@ -187,6 +198,7 @@ def select(
 ) -> Selected:
     require_choice("rule", rule, ("one-se", "best"))
     require_whole("seed", seed, least=0)
+    dataset.require_no_effects("An L1 budget")
     data = standardise(dataset, exempt)
     paths = Paths(data)
     if not paths.budgeted.any():
@@ -194,7 +206,8 @@ def select(
     codes = assign_folds(dataset, folds, groups, seed)
     limits.require_within(limits.FOLDS, codes.max() + 1, "The number of folds", "Use fewer.")
     masks = codes == np.arange(codes.max() + 1)[:, None]
-    lanes = [*(paths.lane(data.weights * ~mask, data.weights * mask) for mask in masks), paths.lane(data.weights)]
+    scored = data.weights * _can_be_scored(dataset, codes)
+    lanes = [*(paths.lane(data.weights * ~mask, scored * mask) for mask in masks), paths.lane(data.weights)]
     width = lane_width(len(lanes))
 
     pilots = _pilots(paths, lanes if adaptive else lanes[-1:], width)
@@ -242,7 +255,7 @@ def _path_tables(
     index, reached = full_index(dataset.schema), np.where(full.value[:, 0] > -np.inf, 1.0, np.nan)
     terms = data.per_submodel((full.point[:, 0] != 0) & data.penalised)
     columns: dict[str, Any] = {}
-    for at, submodel in enumerate(dataset.schema.terms):
+    for at, submodel in enumerate(dataset.schema.columns):
         if paths.budgeted[at]:
             columns |= {f"budget.{submodel}": cells[:, at], f"terms.{submodel}": terms[:, at]}
     columns["loglik"] = reached * (dataset.total_weight * full.value[:, 0] + dataset.log_jacobian)

@@ -45,24 +45,35 @@ def r_name(name):
     return frozenset(re.sub(r"\[T\.(.*?)\]", r"\1", name).replace("Intercept", "(Intercept)").split(":"))
 
 
+def fixed_part(case):
+    return {submodel: part for submodel, part in case["coefficients"].items() if submodel != "random"}
+
+
 def in_r_order(by_submodel, case):
     """Our values, as one vector in the reference's order."""
     values = []
-    for submodel, expected in case["coefficients"].items():
+    for submodel, expected in fixed_part(case).items():
         ours = {
             r_name(name): value for name, value in by_submodel[{"log_sigma": "scale"}.get(submodel, submodel)].items()
         }
         assert len(ours) == len(expected["names"])
-        values += [ours[frozenset(name.split(":"))] for name in expected["names"]]
+        values += [ours[frozenset(name.replace("Log(nu)", "(Intercept)").split(":"))] for name in expected["names"]]
     return np.array(values)
 
 
 def joined(by_submodel, case):
-    return np.concatenate([by_submodel[submodel] for submodel in case["coefficients"]])
+    return np.concatenate([by_submodel[submodel] for submodel in fixed_part(case)])
 
 
 def reference_coefficients(case):
-    return np.concatenate([part["values"] for part in case["coefficients"].values()])
+    return np.concatenate([part["values"] for part in fixed_part(case).values()])
+
+
+def _family_options(case):
+    given = case["options"]
+    if case["family"] == "zero_one_inflated_beta":
+        return {"family": "inflated-beta", "submodels": {"zero": given["zero_terms"], "one": given["one_terms"]}}
+    return {"xbetax": {"nodes": 20}, "ordered_beta": {"family": "ordered-beta"}}.get(case["family"], {})
 
 
 def reference_model(case, **options):
@@ -73,8 +84,11 @@ def reference_model(case, **options):
     for index, key in enumerate(("offset_mean", "offset_precision")):
         if given.get(key):
             parts[index] += f" + offset({given[key]})"
+    for group in np.atleast_1d(given.get("random_intercept") or []):
+        parts[0] += f" + (1 | {group})"
     if case["family"] == "logit_normal":
         options["family"] = "logit-normal"
     else:
+        options |= _family_options(case)
         options |= {"link": given["link"], "precision_link": given["link_precision"]}
     return bj.Model("|".join(parts), data(case["data"]), weights=given.get("weights"), **options)

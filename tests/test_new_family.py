@@ -28,7 +28,7 @@ class Shifted(Beta):
             terms.loglik, (*terms.score, terms.score[0]), extended(terms.information), extended(terms.excess)
         )
 
-    def other_targets(self, response):
+    def other_targets(self, response, average):
         return (0.0,)
 
     def _shares(self, predictors):

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-FAMILIES = ("beta",)
+import betajax as bj
+
+FAMILIES = ("beta", "extended-beta")
 
 _SCRIPT = """
 sizes <- as.integer(commandArgs(TRUE))
@@ -21,10 +23,10 @@ invisible(loadNamespace("betareg"))
 times <- c()
 while (sum(times) < 0.5) {
   started <- Sys.time()
-  fit <- betareg::betareg.fit(x, values[, 1], z)
+  fit <- betareg::betareg.fit(x, values[, 1], z, dist = if (sizes[4]) "xbetax" else "beta")
   times <- c(times, as.numeric(Sys.time() - started, units = "secs"))
 }
-cat(sprintf(" %.17g %.17g", fit$loglik, median(times)))
+cat(sprintf(" %.17g", c(unlist(fit$coefficients), fit$loglik, median(times))))
 """
 
 if not shutil.which("Rscript") or subprocess.run(["Rscript", "-e", "library(betareg)"], capture_output=True).returncode:
@@ -32,11 +34,13 @@ if not shutil.which("Rscript") or subprocess.run(["Rscript", "-e", "library(beta
 
 
 def fit(problem: Any, case: Any) -> Callable[[], tuple[float, float]]:
-    command = ["Rscript", "-e", _SCRIPT, *map(str, (*problem.X.shape, problem.Z.shape[1]))]
+    command = ["Rscript", "-e", _SCRIPT, *map(str, (*problem.X.shape, problem.Z.shape[1], int(case.family != "beta")))]
 
     def run() -> tuple[float, float]:
         output = subprocess.run(command, input=np.column_stack(problem).tobytes(), stdout=subprocess.PIPE, check=True)
-        loglik, seconds = map(float, output.stdout.split()[-2:])
+        *coef, loglik, seconds = map(float, output.stdout.split())
+        if case.family != "beta":  # betareg's figure is on 20 nodes, so its estimate is scored by the exact integral
+            loglik = bj.Model.from_arrays(*problem, family=case.family).loglik(coef)
         return loglik, seconds
 
     return run

@@ -48,9 +48,9 @@ class Estimates(NamedTuple):
     """One model's results, or with a leading axis a chunk's."""
 
     verdict: Any
-    loglik: Any  # on the unit scale
+    loglik: Any  # on the unit scale. Without a maximum, the highest that was reached
     rows: Any
-    weight: Any
+    weight: Any  # of the rows that have a density
     maxima: Any
     params: Any
     stderr: Any
@@ -72,6 +72,7 @@ def _lacks_rank(rows: Rows, used: Array) -> Any:
 def _correction(job: Job, likelihood: Likelihood, problem: Problem, point: Array, used: Array) -> Any:
     family, rows = likelihood
     terms = jnp.sum(problem.active[: rows.sizes[0]])
+    used = jnp.maximum(used, terms + 1)
     if rows.blocks.has_constant_spread:
         slope = family.precision_power * family.spread_link.dlog(point[rows.sizes[0]]) / problem.bases[1][0, 0]
         return small_sample.constant_precision(jnp, used, terms, rows.sizes, slope)
@@ -86,7 +87,7 @@ def fit_one(job: Job, problem: Problem, plan: Plan) -> Estimates:
     block = Block(jnp.where(weights > 0, problem.response, 0.5), weights, designs, problem.offsets)
     likelihood = Likelihood.of(family, Rows(block, np.int32(len(weights))))
     used, weight = jnp.sum(weights > 0).astype(float), likelihood.total_weight()
-    deficient = _lacks_rank(likelihood.rows, used)
+    deficient, dense = _lacks_rank(likelihood.rows, used), weights * family.is_density_at(block.response)
 
     plain = objective_of(likelihood)
 
@@ -108,13 +109,13 @@ def fit_one(job: Job, problem: Problem, plan: Plan) -> Estimates:
     verdict = jnp.where(deficient, Verdict.COLLINEAR, jnp.where(peaks.any(), Verdict.OK, Verdict.NO_MAXIMUM))
     return Estimates(
         verdict,
-        logliks[best],
+        jnp.where(peaks.any(), logliks[best], logliks.max()),
         used,
-        weight,
+        jnp.sum(dense),
         jnp.sum(peaks),
         basis @ point,
         jnp.sqrt(jnp.sum(root**2, axis=0) / weight),
-        *_correction(job, likelihood, problem, point, used),
+        *_correction(job, likelihood, problem, point, jnp.sum(dense > 0).astype(float)),
     )
 
 

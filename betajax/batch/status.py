@@ -19,6 +19,7 @@ class Verdict(enum.IntEnum):
     COLLINEAR = 6
     BAD_DESIGN = 7
     NO_MAXIMUM = 8
+    ONLY_BOUNDS = 9
 
 
 def screen(family: Family, unit: np.ndarray, bounds_given: bool) -> np.ndarray:
@@ -31,4 +32,6 @@ def screen(family: Family, unit: np.ndarray, bounds_given: bool) -> np.ndarray:
         Verdict.CONSTANT: lowest == highest,
         Verdict.ON_BOUND: ((lowest == 0) | (highest == 1)) & (family.support is Support.OPEN_INTERVAL),
     }
+    if family.support is Support.CLOSED_INTERVAL:
+        reasons[Verdict.ONLY_BOUNDS] = ~family.is_density_at(unit).any(axis=1)
     return np.select(list(reasons.values()), [int(verdict) for verdict in reasons], int(Verdict.OK))

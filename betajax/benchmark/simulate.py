@@ -1,6 +1,6 @@
 """The simulated problems that workloads share."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ from betajax.wording import require_whole
 
 _CORRELATION = 0.3
 _PRECISION = 20.0
+_OTHER_PREDICTORS = {"lower": -2.5, "upper": 2.0, "zero": -2.5, "one": -2.0, "exceedance": -1.0}
 
 
 class Problem(NamedTuple):
@@ -38,12 +39,33 @@ def design(generator: np.random.Generator, rows: int, terms: int) -> np.ndarray:
 
 def responses(generator: np.random.Generator, family_name: str, X: np.ndarray, Z: np.ndarray, count: int) -> np.ndarray:
     """Responses as rows, each with coefficients of its own and a precision near 20."""
-    family, (terms, spread_terms) = make_family(family_name), (X.shape[1], Z.shape[1])
+    terms, spread_terms = X.shape[1], Z.shape[1]
     eta = generator.normal(scale=0.5 / np.sqrt(terms), size=(count, terms)) @ X.T
     slopes = generator.normal(scale=0.3 / np.sqrt(spread_terms), size=(count, spread_terms - 1))
     log_precision = np.log(_PRECISION) + slopes @ Z[:, 1:].T
-    y = family.simulate(generator, [eta.ravel(), log_precision.ravel() / family.precision_power]).reshape(eta.shape)
-    return np.clip(y, 1e-12, 1 - 1e-12) if family_name == "beta" else y  # a far draw can round to a bound
+    return simulated(generator, family_name, eta.ravel(), log_precision.ravel()).reshape(eta.shape)
+
+
+def simulated(generator: np.random.Generator, name: str, eta: np.ndarray, log_precision: Any) -> np.ndarray:
+    """A family with mass on the bounds puts a few percent to a fifth of the rows there."""
+    family = make_family(name)
+    others = [_OTHER_PREDICTORS[submodel] for submodel in family.submodels[2:]]
+    y = family.simulate(generator, np.broadcast_arrays(eta, log_precision / family.precision_power, *others))
+    return np.clip(y, 1e-12, 1 - 1e-12) if name == "beta" else y  # peers clip or fail nearer a bound
+
+
+def grouped(case: Case) -> tuple[str, pd.DataFrame]:
+    """A formula and a table with crossed random intercepts in the mean, each of deviation ½."""
+    generator, plain = np.random.default_rng(case.seed), problem(case)
+    (formula, table), eta = plain.table(), plain.X @ generator.normal(scale=0.2, size=case.mean_terms)
+    for index, levels in enumerate(case.levels or [200]):
+        require_whole("number of levels", levels, least=2)
+        table[f"g{index}"] = generator.integers(levels, size=case.rows)
+        eta += generator.normal(scale=0.5, size=levels)[table[f"g{index}"]]
+    effects = "".join(f"+ (1 | {name}) " for name in table if name.startswith("g"))
+    return formula.replace("|", f"{effects}|"), table.assign(
+        y=simulated(generator, case.family, eta, np.log(_PRECISION))
+    )
 
 
 def problem(case: Case, seed_offset: int = 0) -> Problem:

@@ -22,6 +22,7 @@ class Case:
     mean_terms: int = 5  # intercepts included
     precision_terms: int = 2
     models: int = 20_000  # in a batch
+    levels: list[int] | None = None  # of each crossed random intercept, for the workload "mixed"
     device: str = "cpu"  # with "gpu", the same workload on the CPU is the first peer
     family: str = "beta"
     optimizer: str = "auto"
@@ -34,6 +35,7 @@ class Case:
     def label(self) -> str:
         options = [value for value in (self.family, self.optimizer) if value not in ("beta", "auto")]
         options += [f"of {self.models:,}:"] * self.workload.startswith("batch")
+        options += [f"with {' x '.join(f'{count:,}' for count in self.levels or [])} levels:"] * bool(self.levels)
         return " ".join([self.workload, *options, f"{self.rows:,} x {self.mean_terms} + {self.precision_terms}"])
 
 

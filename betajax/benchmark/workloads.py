@@ -17,10 +17,10 @@ import pandas as pd
 import betajax as bj
 from betajax.benchmark import simulate
 from betajax.benchmark.suite import Case
-from betajax.core.families import make_family
 from betajax.results.gradient_check import by_autodiff
 
 _MODELS_AT_ONCE = 5000
+_SIDES = ((1, 0), (-1, 0), (0, 1), (0, -1))
 _MODELS_FOR_PEERS = 400  # their time is scaled up to the whole batch
 
 
@@ -36,7 +36,7 @@ class Workload:
 def is_at_maximum(fit: bj.Fit) -> bool:
     """Autodiff of the textbook density must confirm the log-likelihood, the maximum and the standard errors."""
     assert fit.training is not None
-    dataset, point = fit.training
+    dataset, point, _ = fit.training
     value, gradient, curvature = map(np.asarray, by_autodiff(fit.schema.family, dataset.packed.rows, point))
     covariance = np.linalg.inv(curvature)
     return bool(
@@ -70,6 +70,21 @@ def formula(case: Case, scratch: Path) -> Workload:
     return _one_fit(
         lambda: bj.Model(text, table, family=case.family).fit(optimizer=case.optimizer, device=case.device), problem
     )
+
+
+def mixed(case: Case, scratch: Path) -> Workload:
+    text, table = simulate.grouped(case)
+
+    def check() -> bool:
+        """The marginal likelihood falls on both sides, along a random direction and in the deviations."""
+        model = bj.Model(text, table, family=case.family)
+        fit, generator = model.fit(), np.random.default_rng(0)
+        assert fit.random is not None
+        step, sd = 0.01 * np.sqrt(np.diag(fit.vcov)) * generator.normal(size=len(fit.params)), fit.random.sd
+        nearby = [model.loglik(fit.params + sign * step, sd * (1 + other * 1e-3)) for sign, other in _SIDES]
+        return bool(max(nearby) < fit.loglik and np.isclose(model.loglik(fit.params, sd), fit.loglik, rtol=1e-9))
+
+    return Workload(lambda: _loglik_with_errors(bj.Model(text, table, family=case.family).fit()), check, (text, table))
 
 
 def loop(case: Case, scratch: Path) -> Workload:
@@ -124,7 +139,7 @@ def _matches_single_fits(case: Case, problem: simulate.Problem, Y: np.ndarray, t
     """Every model has an estimate, and a few spread over the batch equal checked single fits on the CPU."""
     for model in np.linspace(0, case.models - 1, 10).astype(int):
         single = _fit_arrays(replace(case, device="cpu"), problem._replace(y=np.array(Y[:, model])))
-        found = table.iloc[model].filter(regex=r"^(mean|precision|scale)\.\w+(\.stderr)?$").to_numpy(float)
+        found = table.iloc[model].filter(regex=r"^\w+\.\w+(\.stderr)?$").to_numpy(float)
         expected = np.column_stack([single.params, np.sqrt(np.diag(single.vcov))]).ravel()
         if not (is_at_maximum(single) and np.allclose(found, expected, rtol=1e-6, atol=1e-9)):
             return False
@@ -207,9 +222,9 @@ def _posterior_workload(case: Case, method: str) -> Workload:
 def _selection(case: Case, plain: bool) -> Workload:
     """Six true mean terms. The plain path is 30 budgets in five folds and on all rows, with nothing else."""
     generator, problem = np.random.default_rng(case.seed), simulate.problem(case)
-    family, true = make_family(case.family), np.linspace(1, case.mean_terms - 1, 6).astype(int)
+    true = np.linspace(1, case.mean_terms - 1, 6).astype(int)
     eta = problem.X[:, true] @ (generator.uniform(0.2, 0.5, 6) * [1, -1, 1, -1, 1, -1])
-    problem = problem._replace(y=family.simulate(generator, [eta, np.full(case.rows, 3 / family.precision_power)]))
+    problem = problem._replace(y=simulate.simulated(generator, case.family, eta, 3.0))
     folds, budgets = np.arange(case.rows) % 5, np.linspace(0.1, 3, 30)
     options: Any = {"budgets": budgets, "adaptive": False, "refit": False} if plain else {}
 
@@ -238,6 +253,7 @@ def _selection(case: Case, plain: bool) -> Workload:
 WORKLOADS: dict[str, Callable[[Case, Path], Workload]] = {
     "fit": fit,
     "formula": formula,
+    "mixed": mixed,
     "loop": loop,
     "batch": batch,
     "path": lambda case, _: _selection(case, plain=True),

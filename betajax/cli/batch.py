@@ -24,6 +24,7 @@ def _connect(scheduler: str | None) -> Any:
 
 
 @configurable
+@options.with_model_options
 def batch(
     data: options.DataOrConfig,
     formula: options.Formula = None,
@@ -37,11 +38,7 @@ def batch(
     samples: Annotated[str, Option(help="Whether the matrix has its samples in rows or columns, or auto.")] = "auto",
     id_column: Annotated[str | None, Option(metavar="COLUMN", help="The design's sample identifiers.")] = None,
     by_position: Annotated[bool, Option("--by-position", help="Pair samples by order, not by identifier.")] = False,
-    family: options.Family = "beta",
-    link: options.Link = None,
-    precision_link: options.PrecisionLink = "log",
-    bounds: options.Bounds = None,
-    weights: options.Weights = None,
+    model: Any = None,
     test: Annotated[
         list[str] | None, Option(metavar="TERM", help="A term to test, as case or precision.case. May be repeated.")
     ] = None,
@@ -75,13 +72,6 @@ def batch(
     )
     bj.enable_compilation_cache()
 
-    model: Any = {
-        "family": family,
-        "link": link,
-        "precision_link": precision_link,
-        "bounds": bounds,
-        "weights": weights,
-    }
     if by:
         models = bj.Batch.by_group(formula, table, by, **model)
     else:

@@ -52,6 +52,8 @@ def _convert(value: Any, hint: Any, folder: Path) -> Any:
             raise TypeError(f"a list of {len(arguments)} values")
         return tuple(_convert(item, arguments[0], folder) for item in value)
     if origin is list:
+        if isinstance(value, dict):  # a table stands for NAME=VALUE, repeated
+            value = [f"{name}={item}" for name, item in value.items()]
         return [_convert(item, arguments[0], folder) for item in (value if isinstance(value, list) else [value])]
     accepted = {float: (int, float), Path: (str,), str: (str, int, float)}.get(hint, (hint,))
     if type(value) not in accepted:

@@ -1,7 +1,7 @@
 """`betajax fit`."""
 
 import json as json_format
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -18,15 +18,11 @@ def _parse_budgets(texts: list[str]) -> dict[str, float]:
 
 
 @configurable
+@options.with_model_options
 def fit(
     data: options.DataOrConfig,
     formula: options.Formula = None,
-    family: options.Family = "beta",
-    link: options.Link = None,
-    precision_link: options.PrecisionLink = "log",
-    bounds: options.Bounds = None,
-    weights: options.Weights = None,
-    approximation: Annotated[str | None, Option(help="'stirling' for the plain Stirling approximation.")] = None,
+    model: Any = None,
     constraint: Annotated[
         list[str] | None, Option(help="Such as 'a + b = 1' or 'precision.z >= 0'. May be repeated.")
     ] = None,
@@ -48,21 +44,8 @@ def fit(
     output: options.ModelOutput = None,
 ) -> None:
     """Fit a model by maximum likelihood, and print its summary."""
-    model = options.open_model(
-        data,
-        formula,
-        output,
-        None,
-        encoding,
-        decimal,
-        family=family,
-        link=link,
-        precision_link=precision_link,
-        bounds=bounds,
-        weights=weights,
-        approximation=approximation,
-    )
-    result = model.fit(
+    opened = options.open_model(data, formula, output, None, encoding, decimal, model)
+    result = opened.fit(
         starts=options.number_or_word(starts),
         optimizer=optimizer,
         cov=cov,

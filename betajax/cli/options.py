@@ -1,6 +1,9 @@
 """Options that several commands share."""
 
+import functools
+import inspect
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -14,11 +17,6 @@ Value = TypeVar("Value")
 
 DataOrConfig = Annotated[Path, Argument(help="A CSV, TSV, Parquet or Excel table, or a TOML config.")]
 Formula = Annotated[str | None, Option("--formula", "-f", help="'y ~ mean terms | precision terms'.")]
-Family = Annotated[str, Option(help="beta, logit-normal or gaussian.")]
-Link = Annotated[str | None, Option(help="The mean's link: logit, probit, cloglog, loglog, cauchit, log or identity.")]
-PrecisionLink = Annotated[str, Option(help="The precision's or scale's link: log, identity or sqrt.")]
-Bounds = Annotated[tuple[float, float] | None, Option(metavar="LOW HIGH", help="The ends of the response's scale.")]
-Weights = Annotated[str | None, Option(metavar="COLUMN", help="Weights that multiply the rows' log-likelihoods.")]
 Starts = Annotated[str, Option(metavar="N|auto", help="How many starts to climb from.")]
 Optimizer = Annotated[str, Option(help="auto, newton or lbfgs; for a single fit also lbfgsb.")]
 Cov = Annotated[str, Option(help="Standard errors from the observed or expected information.")]
@@ -33,6 +31,51 @@ Exempt = Annotated[list[str] | None, Option(metavar="TERM", help="A term outside
 Plots = Annotated[Path | None, Option(metavar="FOLDER", help="Write the plots here, as PNG.")]
 ModelOutput = Annotated[Path | None, Option("--output", "-o", help="Save the model here, as JSON.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+
+
+def _model_options(
+    family: Annotated[
+        str | None,
+        Option(
+            help="beta, extended-beta, ordered-beta, inflated-beta, logit-normal or gaussian. The default is beta, "
+            "or outside a batch extended-beta if the response touches a bound."
+        ),
+    ] = None,
+    link: Annotated[
+        str | None, Option(help="The mean's: logit, probit, cloglog, loglog, cauchit, log or identity.")
+    ] = None,
+    precision_link: Annotated[str, Option(help="The precision's or scale's link: log, identity or sqrt.")] = "log",
+    bounds: Annotated[tuple[float, float] | None, Option(metavar="LOW HIGH", help="The ends of the scale.")] = None,
+    weights: Annotated[str | None, Option(metavar="COLUMN", help="These multiply the rows' log-likelihoods.")] = None,
+    submodels: Annotated[
+        list[str] | None, Option("--submodel", metavar="NAME=TERMS", help="Such as 'zero=x + z'. May be repeated.")
+    ] = None,
+    row_effects: Annotated[
+        list[str] | None, Option(metavar="SUBMODEL", help="Noise in this predictor in every row. May be repeated.")
+    ] = None,
+    nodes: Annotated[int | None, Option(help="For extended-beta: Gauss-Laguerre nodes, as betareg's 20.")] = None,
+    squeeze: Annotated[bool, Option("--squeeze", help="Replace y by (y (n - 1) + 1/2) / n.")] = False,
+    approximation: Annotated[str | None, Option(help="'stirling' for the plain Stirling approximation.")] = None,
+) -> None:
+    """Only its signature is used."""
+
+
+def with_model_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Replace a command's `model` parameter by the options that describe a model, which it then gets as a dict."""
+    own, shared = inspect.signature(command), inspect.signature(_model_options).parameters
+
+    @functools.wraps(command)
+    def run(**options: Any) -> None:
+        model = {name: options.pop(name) for name in shared}
+        pairs = (text.partition("=") for text in model["submodels"] or ())
+        command(model=model | {"submodels": {name.strip(): terms for name, _, terms in pairs}}, **options)
+
+    parameters = [
+        one for name, old in own.parameters.items() for one in (shared.values() if name == "model" else [old])
+    ]
+    run.__signature__ = own.replace(parameters=parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {one.name: one.annotation for one in parameters}
+    return run
 
 
 def required(value: Value | None, name: str) -> Value:
@@ -65,7 +108,7 @@ def open_model(
     plots: Path | None,
     encoding: str | None,
     decimal: str | None,
-    **model: Any,
+    model: Any,
 ) -> "bj.Model":
     """Check where results will go, then read the data."""
     formula = required(formula, "formula")

@@ -17,7 +17,9 @@ def predict(
     data: Annotated[Path, Argument(help="A table of new rows.")],
     what: Annotated[
         list[str] | None,
-        Option(help="mean (the default), median, precision, scale, variance or link. May be repeated."),
+        Option(
+            help="mean (the default), median, precision, scale, variance, link, p_lower or p_upper. May be repeated."
+        ),
     ] = None,
     quantile: Annotated[
         list[float] | None, Option("--quantile", "-q", help="A quantile's probability. May be repeated.")

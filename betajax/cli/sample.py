@@ -36,14 +36,11 @@ def parse_priors(texts: list[str], submodels: list[str]) -> dict[str, dict[str, 
 
 
 @configurable
+@options.with_model_options
 def sample(
     data: options.DataOrConfig,
     formula: options.Formula = None,
-    family: options.Family = "beta",
-    link: options.Link = None,
-    precision_link: options.PrecisionLink = "log",
-    bounds: options.Bounds = None,
-    weights: options.Weights = None,
+    model: Any = None,
     prior: Annotated[
         list[str] | None, Option(help="Such as 'normal(10)', 'mean=horseshoe' or 'mean.x=laplace(1)'. May be repeated.")
     ] = None,
@@ -66,25 +63,13 @@ def sample(
 
     require_choice("method", method, ["mcmc", *APPROXIMATIONS])
     require_level(level)
-    model = options.open_model(
-        data,
-        formula,
-        output,
-        plots,
-        encoding,
-        decimal,
-        family=family,
-        link=link,
-        precision_link=precision_link,
-        bounds=bounds,
-        weights=weights,
-    )
-    shared: Any = {"prior": parse_priors(prior or [], list(model.terms)), "seed": seed, "device": device}
+    opened = options.open_model(data, formula, output, plots, encoding, decimal, model)
+    shared: Any = {"prior": parse_priors(prior or [], list(opened.terms)), "seed": seed, "device": device}
     shared |= {} if draws is None else {"draws": draws}
     result = (
-        model.sample(chains=chains, proposal=proposal, **shared)
+        opened.sample(chains=chains, proposal=proposal, **shared)
         if method == "mcmc"
-        else model.approximate(method, **shared)
+        else opened.approximate(method, **shared)
     )
 
     print(json_format.dumps(result.to_dict(level), indent=2, allow_nan=False) if json else result.summary(level))

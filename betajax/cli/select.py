@@ -1,7 +1,7 @@
 """`betajax select`."""
 
 import json as json_format
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -10,14 +10,11 @@ from betajax.cli.config import configurable
 
 
 @configurable
+@options.with_model_options
 def select(
     data: options.DataOrConfig,
     formula: options.Formula = None,
-    family: options.Family = "beta",
-    link: options.Link = None,
-    precision_link: options.PrecisionLink = "log",
-    bounds: options.Bounds = None,
-    weights: options.Weights = None,
+    model: Any = None,
     folds: Annotated[str, Option(metavar="N|COLUMN", help="How many folds, or the column that holds them.")] = "5",
     groups: Annotated[str | None, Option(metavar="COLUMN", help="Keep rows with the same value in one fold.")] = None,
     budgets: Annotated[int, Option(help="How many budgets to try for the mean.")] = 30,
@@ -33,20 +30,8 @@ def select(
     output: options.ModelOutput = None,
 ) -> None:
     """Choose terms by cross-validated L1 budgets, and print the chosen model."""
-    model = options.open_model(
-        data,
-        formula,
-        output,
-        plots,
-        encoding,
-        decimal,
-        family=family,
-        link=link,
-        precision_link=precision_link,
-        bounds=bounds,
-        weights=weights,
-    )
-    chosen = model.select(
+    opened = options.open_model(data, formula, output, plots, encoding, decimal, model)
+    chosen = opened.select(
         folds=options.number_or_word(folds),
         groups=groups,
         budgets=budgets,

@@ -93,14 +93,6 @@ def evaluate(family: Family, rows: Rows, coef: Any, observed: Any) -> Evaluation
     return Likelihood.of(family, rows).evaluate(coef, observed)
 
 
-@Program
-def row_logliks(family: Family, block: Block, points: Any) -> Array:
-    """The weighted log-density of each of a block's rows, at each point."""
-    likelihood = Likelihood.of(family, Rows(block, None))
-    prepared = likelihood.rows.blocks
-    return lax.map(lambda point: block.weigh(likelihood.row_terms(prepared, point).loglik), points, batch_size=16)
-
-
 def _normal_block(likelihood: Likelihood, block: Block, coef: Array) -> Slice:
     family = likelihood.family
     information = likelihood.row_terms(block, coef).information

@@ -1,7 +1,6 @@
 """Designs, responses and offsets that users pass as arrays."""
 
 import functools
-import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -83,15 +82,15 @@ def constant_value(matrix: Matrix) -> float | None:
 
 
 def as_matrices(
-    designs: Sequence[Any], offsets: Mapping[str, Any], submodels: Sequence[str], count: int
+    designs: Sequence[Any], others: Mapping[str, Any], offsets: Mapping[str, Any], submodels: Sequence[str], count: int
 ) -> list[Matrix]:
-    """A design for each submodel. One that is None, or not given, is an intercept."""
+    """A design for each submodel, from the first two and any others by name. One that is None is an intercept."""
     if not isinstance(offsets, Mapping):
         raise DataError("Give the offsets by submodel, as in offsets={'mean': values}.")
     for submodel in offsets:
         require_choice("submodel", submodel, submodels)
     matrices = []
-    for submodel, design in itertools.zip_longest(submodels, designs):
+    for submodel, design in zip(submodels, [*designs, *map(others.get, submodels[2:])], strict=True):
         names, values = (("Intercept",), np.ones((count, 1))) if design is None else as_matrix(design, submodel, count)
         offset = as_vector(offsets[submodel], f"{submodel} offset", count) if submodel in offsets else None
         matrices.append(Matrix(names, values, offset))

@@ -1,10 +1,11 @@
 """A model's data: complete rows, checked, whitened and packed for the likelihood. It is a copy of the user's."""
 
+import itertools
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,15 +15,19 @@ from betajax.core.families import Family
 from betajax.core.likelihood import split
 from betajax.core.rows import Block, Layout, PackedRows
 from betajax.data import arrays
+from betajax.data.effects import Effect, learn_effects, require_unlimited_predictors
 from betajax.data.encoding import Encoder, Groups, Matrix, numbers_of
 from betajax.data.expressions import expression
 from betajax.data.formula import Part, parse_parts, split_formula
-from betajax.data.response import Bounds, require_valid_weights, unit_response
+from betajax.data.options import Specification
+from betajax.data.response import require_valid_weights, unit_response
 from betajax.data.schema import NewRows, RowCounts, Schema
-from betajax.data.tables import Selection, Table
+from betajax.data.tables import Selection, Table, as_table
 from betajax.data.whitening import Whitening, whiten
 from betajax.errors import DataError
 from betajax.wording import counted, quoted
+
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,7 @@ class Dataset:
     owners: tuple[tuple[str, ...], ...]  # the formula term behind each of a submodel's columns
     total_weight: float
     table: Table | None = None  # the user's own, for columns that are named later, such as folds
+    codes: tuple[np.ndarray, ...] = ()  # per random effect, each row's level; -1 for a row effect
 
     @cached_property
     def basis(self) -> np.ndarray:
@@ -50,7 +56,13 @@ class Dataset:
     @property
     def log_jacobian(self) -> float:
         """What turns a log-likelihood on the unit scale into one in the user's units."""
-        return -self.total_weight * math.log(self.schema.bounds.width)
+        all_dense = self.schema.rows_with_density == self.schema.counts.used
+        weight = self.total_weight if all_dense else self.weights @ self.schema.family.is_density_at(self.response)
+        return -weight * math.log(self.schema.bounds.width)
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self.packed.layout.unpack(self.packed.rows.blocks.weights)
 
     @property
     def used(self) -> np.ndarray:
@@ -69,14 +81,52 @@ class Dataset:
         whitening, whitened = self.whitenings[submodel], self.packed.matrix(submodel)
         return whitened / whitening.basis.diagonal() if whitening.defect else whitened @ np.linalg.inv(whitening.basis)
 
-    def as_new_rows(self) -> NewRows:
+    def matrices(self) -> list[Matrix]:
         offsets = [None if one is None else self.packed.layout.unpack(one) for one in self.packed.rows.blocks.offsets]
-        return NewRows(
-            [Matrix(names, self.design(k), offsets[k]) for k, names in enumerate(self.schema.terms.values())], self.used
+        return [
+            Matrix(names, self.design(k), offsets[k], self.groups[k], self.owners[k])
+            for k, names in enumerate(self.schema.columns.values())
+        ]
+
+    def as_new_rows(self) -> NewRows:
+        return NewRows(self.matrices(), self.used, self.codes)
+
+    def without(self, parameters: Collection[int]) -> "Dataset":
+        """With some columns left out, for a test. It cannot read new rows."""
+        kept = split(~np.isin(np.arange(len(self.basis)), list(parameters)), self.schema.sizes)
+        matrices = [
+            Matrix(tuple(itertools.compress(one.names, keep)), one.values[:, keep], one.offset, one.groups)
+            for one, keep in zip(self.matrices(), kept, strict=True)
+        ]
+        schema = replace(self.schema, columns=_names(self.schema.family, matrices))
+        return replace(_assemble(schema, self.response, self.weights, matrices, self.positions), codes=self.codes)
+
+    def at_limit(self) -> "Dataset | None":
+        """The same rows under the family's limit, if it has one and they allow it."""
+        family, blocks = self.schema.family.limit, self.packed.rows.blocks
+        if family is None or self.schema.rows_with_density < self.schema.counts.used:
+            return None
+        *kept, (last, _) = self.schema.columns.items()
+        shorter: Any = {name: getattr(self.schema, name)[:-1] for name in ("encoders", "constants", "with_offsets")}
+        note = f"the {last} is estimated at zero, where this is the beta family"
+        return replace(
+            self,
+            schema=replace(self.schema, family=family, columns=dict(kept), family_note=note, **shorter),
+            packed=self.packed.of(
+                self.packed.layout, blocks._replace(designs=blocks.designs[:-1], offsets=blocks.offsets[:-1])
+            ),
+            whitenings=self.whitenings[:-1],
         )
 
     def predictors(self, whitened: np.ndarray) -> list[np.ndarray]:
         return self.packed.predictors(split(whitened, self.schema.sizes))
+
+    def require_no_effects(self, what: str) -> None:
+        if self.schema.effects:
+            raise DataError(
+                f"{what} needs independent rows with a closed-form likelihood, so it takes no random effects. Use "
+                "fit() or sample() as they are, or take the effects out of the model."
+            )
 
     def require_identified(self) -> None:
         """Refuse a design that cannot determine every coefficient without a penalty or a prior."""
@@ -112,18 +162,41 @@ def _no_rows(counts: RowCounts, empty_columns: Sequence[str] = ()) -> DataError:
     )
 
 
+def _names(family: Family, matrices: Sequence[Matrix]) -> dict[str, tuple[str, ...]]:
+    return {submodel: matrix.names for submodel, matrix in zip(family.submodels, matrices, strict=True)}
+
+
+def _describe(
+    given: Specification, values: np.ndarray, name: str, positions: np.ndarray, counts: RowCounts
+) -> tuple[Schema, np.ndarray]:
+    """A schema with the family settled on the response, but no terms yet; and the response on the unit scale."""
+    unit = given.bounds.to_unit(values)
+    low, high = int(np.count_nonzero(unit == 0)), int(np.count_nonzero(unit == 1))
+    whole = given.for_data_on_a_bound().family if low or high else given.family
+    unit = unit_response(values, name, positions, whole, given.bounds, given.bounds_given, given.squeeze)
+    family, note = whole.settled(low > 0 and not given.squeeze, high > 0 and not given.squeeze), None
+    if whole != given.family:
+        note = f"chosen because the response is on a bound in {counted(low + high, 'row')}"
+    elif absent := [submodel for submodel in whole.submodels if submodel not in family.submodels]:
+        note = f"without {quoted(absent)}: a bound that no row reaches has probability zero"
+    effects = tuple(map(Effect, given.row_effects))
+    facts: Any = {"effects": effects, "on_bounds": (low, high), "squeezed": given.squeeze, "family_note": note}
+    return Schema(family, given.bounds, name, {}, counts, **facts), unit
+
+
+def _for_family(family: Family, given: Specification, items: Sequence[Item], constant: Item) -> list[Item]:
+    """From an item per submodel of the family that was asked for, one per submodel of the settled family."""
+    by_name = dict(zip(given.family.submodels, items, strict=True))
+    return [by_name.get(submodel, constant) for submodel in family.submodels]
+
+
 def _assemble(
-    schema: Schema,
-    response: np.ndarray,
-    weights: np.ndarray | None,
-    matrices: Sequence[Matrix],
-    positions: np.ndarray,
-    bounds_given: bool,
+    schema: Schema, unit: np.ndarray, weights: np.ndarray | None, matrices: Sequence[Matrix], positions: np.ndarray
 ) -> Dataset:
-    unit = unit_response(response, schema.response, positions, schema.family, schema.bounds, bounds_given)
+    require_unlimited_predictors(schema.family, schema.effects)
     layout = Layout.for_rows(len(unit))
     whitenings, designs = [], []
-    for submodel, matrix in zip(schema.terms, matrices, strict=True):
+    for submodel, matrix in zip(schema.columns, matrices, strict=True):
         if not matrix.names:
             raise DataError(f"The {submodel} submodel has no terms. Keep at least its intercept.")
         constant = arrays.constant_value(matrix)
@@ -152,25 +225,34 @@ def _assemble(
         groups,
         tuple(matrix.owners for matrix in matrices),
         total_weight,
+        codes=tuple(np.full(len(unit), -1) for _ in schema.effects),
     )
 
 
 def parse_model(
-    formula: str, table: Table, family: Family, not_predictors: Collection[str | None], needs_response: bool = True
+    formula: str,
+    table: Table,
+    given: Specification,
+    not_predictors: Collection[str | None],
+    needs_response: bool = True,
 ) -> tuple[str, list[Part]]:
     """The response's expression, and a part for each of the family's submodels."""
     if not isinstance(formula, str):
         raise DataError(f"The formula must be text such as 'y ~ x | z', not {type(formula).__name__}.")
-    response, texts = split_formula(formula)
+    (response, texts), family = split_formula(formula), given.family
     if needs_response and not response:
         raise DataError(f"The formula '{formula}' names no response before its '~'.")
     if len(texts) > 2:
         raise DataError(
-            f"The formula has {len(texts)} parts. Write 'y ~ {' terms | '.join(family.submodels[:2])} terms'."
+            f"The formula has {len(texts)} parts. Write 'y ~ {' terms | '.join(family.submodels[:2])} terms', and give "
+            "any others as `submodels`."
         )
     taken = {*not_predictors, *(expression(response).columns if response else ())}
     spare = [name for name in table.names if name not in taken]
-    return response, parse_parts([*texts, *["1"] * (len(family.submodels) - len(texts))], spare)
+    others = [given.submodels.get(submodel, "1") for submodel in family.submodels[2:]]
+    if not all(isinstance(text, str) for text in others):
+        raise DataError("With a formula, each of `submodels` is text, such as {'zero': 'x + z'}.")
+    return response, parse_parts([*(*texts, "1")[:2], *(text.strip().removeprefix("~") for text in others)], spare)
 
 
 def read_weights(weights: Any, table: Table, source: Any) -> tuple[np.ndarray | None, str | None]:
@@ -186,38 +268,47 @@ def read_weights(weights: Any, table: Table, source: Any) -> tuple[np.ndarray | 
     return values, name
 
 
-def dataset_from_formula(formula: str, source: Any, family: Family, bounds: Any, weights: Any) -> Dataset:
-    table = Table(source)
-    weights, weights_name = read_weights(weights, table, source)
-    response, parts = parse_model(formula, table, family, [weights_name])
-    columns = dict.fromkeys([*expression(response).columns, *(name for part in parts for name in part.columns)])
+def dataset_from_formula(formula: str, source: Any, given: Specification) -> Dataset:
+    table = as_table(source)
+    weights, weights_name = read_weights(given.weights, table, source)
+    response, parts = parse_model(formula, table, given, [weights_name])
+    columns = dict.fromkeys(expression(response).columns)
+    columns |= dict.fromkeys(name for part in parts for names in (part.columns, *part.groups) for name in names)
     keep, counts = _count_rows(table.incomplete(columns), weights)
     if not counts.used:
         raise _no_rows(counts, [name for name in columns if table.incomplete([name]).all()])
 
     rows = Selection(table, np.flatnonzero(keep))
-    values = numbers_of(response, rows, {})
-    encoders = tuple(map(Encoder, parts))
-    matrices = [encoder.encode(rows) for encoder in encoders]
-    terms = {submodel: matrix.names for submodel, matrix in zip(family.submodels, matrices, strict=True)}
     name = expression(response).column or response
-    schema = Schema(family, Bounds.parse(bounds), name, terms, counts, formula, weights_name, encoders)
-    kept_weights = None if weights is None else weights[keep]
-    return replace(_assemble(schema, values, kept_weights, matrices, rows.positions, bounds is not None), table=table)
+    schema, unit = _describe(given, numbers_of(response, rows, {}), name, rows.positions, counts)
+    parts = _for_family(schema.family, given, parts, Part(((),)))
+    encoders, grouped = tuple(map(Encoder, parts)), learn_effects(parts, rows)
+    matrices = [encoder.encode(rows) for encoder in encoders]
+    schema = replace(
+        schema,
+        columns=_names(schema.family, matrices),
+        formula=formula,
+        weights=weights_name,
+        encoders=encoders,
+        effects=(*schema.effects, *(effect for effect, _ in grouped)),
+    )
+    dataset = _assemble(schema, unit, None if weights is None else weights[keep], matrices, rows.positions)
+    return replace(
+        dataset, table=table, codes=(*dataset.codes[: len(given.row_effects)], *(codes for _, codes in grouped))
+    )
 
 
-def dataset_from_arrays(
-    y: Any, designs: Sequence[Any], family: Family, bounds: Any, weights: Any, offsets: Mapping[str, Any]
-) -> Dataset:
+def dataset_from_arrays(y: Any, designs: Sequence[Any], offsets: Mapping[str, Any], given: Specification) -> Dataset:
     name = str(getattr(y, "name", None) or "y")
     response = arrays.as_vector(y, "response")
-    count, given_weights = len(response), weights
+    count, weights = len(response), given.weights
     if weights is not None:
         weights = arrays.as_vector(weights, "weights", count)
         require_valid_weights(weights, "weights")
 
-    matrices = list(map(arrays.with_gram, arrays.as_matrices(designs, offsets, family.submodels, count)))
-    arrays.require_same_index([y, *designs, given_weights, *offsets.values()])
+    matrices = arrays.as_matrices(designs, given.submodels, offsets, given.family.submodels, count)
+    matrices = list(map(arrays.with_gram, matrices))
+    arrays.require_same_index([y, *designs, given.weights, *offsets.values(), *given.submodels.values()])
     missing = np.isnan(response)
     suspect = [index for index, matrix in enumerate(matrices) if not arrays.all_finite(matrix)]
     for index in suspect:
@@ -233,14 +324,14 @@ def dataset_from_arrays(
     for index in suspect:
         arrays.require_no_infinity(matrices[index], positions)
 
-    schema = Schema(
-        family,
-        Bounds.parse(bounds),
-        name,
-        {submodel: matrix.names for submodel, matrix in zip(family.submodels, matrices, strict=True)},
-        counts,
+    schema, unit = _describe(given, response, name, positions, counts)
+    intercept = Matrix(("Intercept",), np.broadcast_to(1.0, (counts.used, 1)), None)
+    matrices = _for_family(schema.family, given, matrices, intercept)
+    schema = replace(
+        schema,
+        columns=_names(schema.family, matrices),
         weights=None if weights is None else "weights",
         constants=tuple(map(arrays.constant_value, matrices)),
         with_offsets=tuple(matrix.offset is not None for matrix in matrices),
     )
-    return _assemble(schema, response, weights, matrices, positions, bounds is not None)
+    return _assemble(schema, unit, weights, matrices, positions)

@@ -21,6 +21,7 @@ class Part(NamedTuple):
 
     terms: tuple[Term, ...]
     offsets: tuple[str, ...] = ()
+    groups: tuple[tuple[str, ...], ...] = ()  # the columns whose combinations each have a random intercept
 
     @property
     def factors(self) -> tuple[str, ...]:
@@ -67,12 +68,38 @@ def _with_powers(text: str) -> str:
     return re.sub(rf"{QUOTED}|\^", lambda match: "**" if match[0] == "^" else match[0], text)
 
 
+def _without_groups(text: str) -> tuple[str, tuple[tuple[str, ...], ...]]:
+    """Take out each (1 | g). `a:b` groups by combinations, and `a/b` is short for a and a:b."""
+    fixed: list[str] = []
+    groups: dict[frozenset[str], tuple[str, ...]] = {}
+    for summand in split_outside_brackets(text, "+"):
+        inner, *removed = (piece.strip() for piece in split_outside_brackets(summand, "-"))
+        sides = split_outside_brackets(inner[1:-1], "|") if inner[:1] + inner[-1:] == "()" else []
+        if len(sides) < 2:
+            fixed.append(summand)
+            continue
+        if len(sides) > 2 or sides[0].strip() != "1":
+            raise DataError(f"'{inner}' is not a random intercept, which is written (1 | group). Slopes cannot vary.")
+        fixed += [f"{'' if fixed else '1'} - {term}" for term in removed]
+        columns: tuple[str, ...] = ()
+        for nested in split_outside_brackets(sides[1], "/"):
+            for factor in split_outside_brackets(nested, ":"):
+                bare = re.sub(r"^(?:factor|C|as\.factor)\((.*)\)$", r"\1", factor.strip())
+                if (name := expression(bare).column) is None:
+                    raise DataError(f"In '{inner}', group by a column, by a:b or by a/b.")
+                columns += (name,)
+            groups.setdefault(frozenset(columns), columns)
+    return "+".join(fixed) or "1", tuple(groups.values())
+
+
 @functools.lru_cache(maxsize=256)
 def parse_part(text: str, dot: tuple[str, ...] = ()) -> Part:
     """`dot` lists the columns that '.' stands for."""
     if not text.strip():
         raise DataError("A part of the formula is empty. Write 1 for a constant.")
-    text = _with_powers(text)
+    text, groups = _without_groups(_with_powers(text))
+    if re.search(r"\(\s*1\s*\|", re.sub(QUOTED, "", text)):
+        raise DataError(f"In '{text.strip()}', a random intercept must stand alone, as + (1 | group).")
     limits.require_within(
         limits.FORMULA_TERMS, _most_terms(text, len(dot)), "The formula's number of terms", "Use fewer interactions."
     )
@@ -103,7 +130,7 @@ def parse_part(text: str, dot: tuple[str, ...] = ()) -> Part:
             terms.append(texts)
     if re.search(r"-\s*offset\(", text):
         raise DataError("An offset cannot be subtracted. Write + offset(-x).")
-    part = Part(tuple(terms), tuple(offsets))
+    part = Part(tuple(terms), tuple(offsets), groups)
     part.check()
     return part
 
@@ -128,12 +155,11 @@ def _most_terms(text: str, dot: int) -> float:
 
 
 def parse_parts(texts: Sequence[str], spare_columns: Sequence[str]) -> list[Part]:
-    """Parse each submodel. '.' stands for the spare columns, less those that serve as offsets."""
+    """Parse each submodel. '.' stands for the spare columns, less those that serve as offsets or groups."""
     dotted = any(re.search(r"(?<![\w.])\.(?![\w.])", re.sub(QUOTED, "", text)) for text in texts)
     if not dotted:
         return [parse_part(text) for text in texts]
     first_pass = [parse_part(text, tuple(spare_columns[:1])) for text in texts]
-    in_offsets = {name for part in first_pass for offset in part.offsets for name in expression(offset).columns}
-    return [
-        parse_part(text, tuple(name for name in spare_columns if name and name not in in_offsets)) for text in texts
-    ]
+    taken = {name for part in first_pass for offset in part.offsets for name in expression(offset).columns}
+    taken |= {name for part in first_pass for columns in part.groups for name in columns}
+    return [parse_part(text, tuple(name for name in spare_columns if name and name not in taken)) for text in texts]

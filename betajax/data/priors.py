@@ -24,7 +24,7 @@ _KINDS = {
 def _per_column(given: Any, dataset: Dataset, index: int) -> list[priors.AnyPrior | None]:
     """A column's own prior beats its term's, which beats the one under '*'."""
     submodel, names = list(dataset.schema.terms.items())[index]
-    owners = dataset.owners[index] or names
+    owners = dataset.owners[index] if len(dataset.owners[index]) == len(names) else names
     chosen = given.get(submodel) if isinstance(given, Mapping) else given
     if not isinstance(chosen, Mapping):
         chosen = {"*": chosen}
@@ -65,13 +65,14 @@ def resolve_prior(given: Any, dataset: Dataset) -> Prior:
     """`given` is None, a prior, or a dict by submodel of either of those or of a dict by term."""
     schema = dataset.schema
     for submodel in given if isinstance(given, Mapping) else ():
-        require_choice("submodel", submodel, schema.terms)
+        require_choice("submodel", submodel, [*schema.terms, *["random"] * bool(schema.effects)])
+    chosen = [prior for index in range(len(schema.terms)) for prior in _per_column(given, dataset, index)]
     size, start = sum(schema.sizes), 0
     matrix, location, kinds = np.zeros((size, size)), np.zeros(size), np.zeros(size, np.int32)
     for index, terms in enumerate(schema.sizes):
         standardising, is_intercept = _standardising(dataset, index)
         centre, unit = natural_scale(dataset, index)
-        for column, prior in enumerate(_per_column(given, dataset, index)):
+        for column, prior in enumerate(chosen[start : start + terms]):
             row, at = standardising[column] / unit, start + column
             if isinstance(prior, priors.Normal | priors.Laplace):
                 row, location[at] = np.eye(terms)[column], getattr(prior, "mean", 0.0) / prior.scale

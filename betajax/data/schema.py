@@ -2,16 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from betajax.core.families import Family
+from betajax.core.likelihood import split
 from betajax.data.arrays import as_matrix, as_vector, missing_rows, require_no_infinity, select_rows
+from betajax.data.effects import Effect
 from betajax.data.encoding import Encoder, Matrix
 from betajax.data.expressions import expression
 from betajax.data.response import Bounds
-from betajax.data.tables import Selection, Table
+from betajax.data.tables import Selection, as_table
 from betajax.errors import DataError
 from betajax.wording import quoted
 
@@ -27,6 +30,7 @@ class NewRows(NamedTuple):
 
     matrices: list[Matrix]
     complete: np.ndarray
+    codes: tuple[np.ndarray, ...] = ()  # per random effect, each complete row's level; negative if it is not known
 
 
 @dataclass(frozen=True)
@@ -34,25 +38,45 @@ class Schema:
     family: Family
     bounds: Bounds
     response: str
-    terms: dict[str, tuple[str, ...]]  # column names by submodel
+    columns: dict[str, tuple[str, ...]]  # names, by linear predictor
     counts: RowCounts
     formula: str | None = None
     weights: str | None = None
     encoders: tuple[Encoder, ...] = ()  # for a formula
     constants: tuple[float | None, ...] = ()  # for arrays: the value of each design that is one constant column
     with_offsets: tuple[bool, ...] = ()  # for arrays
+    effects: tuple[Effect, ...] = ()  # row effects first
+    on_bounds: tuple[int, int] = (0, 0)  # how many rows lay on each bound, before any squeeze
+    squeezed: bool = False
+    family_note: str | None = None  # why the family is not just the one that was asked for
 
     def __str__(self) -> str:
         return f"{self.family.name}: {self.formula or 'arrays'}, {self.counts.used} rows"
 
     @property
     def sizes(self) -> tuple[int, ...]:
-        return tuple(map(len, self.terms.values()))
+        return tuple(map(len, self.columns.values()))
+
+    @cached_property
+    def terms(self) -> dict[str, tuple[str, ...]]:
+        """The coefficients' names by submodel, as users see them."""
+        return self.family.shown(self.columns)
+
+    def by_submodel(self, values: np.ndarray) -> dict[str, np.ndarray]:
+        """Views of the last axis."""
+        return dict(zip(self.terms, split(values, [len(names) for names in self.terms.values()]), strict=True))
+
+    @property
+    def rows_with_density(self) -> int:
+        """How many rows can speak of the spread. Small-sample tests count these."""
+        on_bounds = 0 if self.family.is_density_at(0.0) or self.squeezed else sum(self.on_bounds)
+        return self.counts.used - on_bounds
 
     @property
     def text_columns(self) -> set[str]:
         """Columns whose levels are text, which a file reader must not turn into numbers."""
-        return {
+        labels = (pair for one in self.effects if one.levels for pair in zip(one.columns, one.levels[0], strict=True))
+        return {name for name, label in labels if isinstance(label, str)} | {
             name
             for encoder in self.encoders
             for factor, levels in encoder.levels.items()
@@ -63,10 +87,11 @@ class Schema:
     def read(self, new: Any, needed: int, offsets: Mapping[str, Any] | None = None) -> NewRows:
         """The first `needed` submodels' designs. Later ones are checked too if `new` has their columns."""
         if not self.encoders:
-            return self._read_arrays(new, needed, offsets or {})
+            found = self._read_arrays(new, needed, offsets or {})
+            return found._replace(codes=(np.full(found.complete.sum(), -1),) * len(self.effects))
         if offsets:
             raise DataError("This model takes its offsets from the columns named in its formula.")
-        table = Table(new, self.text_columns)
+        table = as_table(new, self.text_columns)
         present = [
             encoder
             for index, encoder in enumerate(self.encoders)
@@ -74,23 +99,24 @@ class Schema:
         ]
         complete = ~table.incomplete(name for encoder in present for name in encoder.part.columns)
         if not complete.any():
-            return NewRows([Matrix(names, np.empty((0, len(names))), None) for names in self.terms.values()], complete)
+            empty = [Matrix(names, np.empty((0, len(names))), None) for names in self.columns.values()]
+            return NewRows(empty, complete, (np.empty(0, int),) * len(self.effects))
         rows = Selection(table, np.flatnonzero(complete))
         matrices = [encoder.encode(rows) for encoder in present][:needed]
-        for matrix, names in zip(matrices, self.terms.values(), strict=False):
+        for matrix, names in zip(matrices, self.columns.values(), strict=False):
             if matrix.names != names:
                 raise DataError(f"The new rows give the columns {quoted(matrix.names)}, not {quoted(names)}.")
-        return NewRows(matrices, complete)
+        return NewRows(matrices, complete, tuple(effect.codes(rows) for effect in self.effects))
 
     def _read_arrays(self, new: Any, needed: int, offsets: Mapping[str, Any]) -> NewRows:
         given = list(new) if isinstance(new, tuple) else [new]
-        given += [None] * (len(self.terms) - len(given))
+        given += [None] * (len(self.columns) - len(given))
         matrices: list[Matrix] = []
-        for index, (submodel, names) in enumerate(list(self.terms.items())[:needed]):
+        for index, (submodel, names) in enumerate(list(self.columns.items())[:needed]):
             count = len(matrices[0].values) if matrices else None
             source, constant = given[index], self.constants[index]
             if source is None and (constant is None or count is None):
-                raise DataError(f"This needs the {submodel} design too. Pass the new rows as a tuple, (X, Z).")
+                raise DataError(f"This needs the {submodel} design too. Pass the new rows as a tuple, such as (X, Z).")
             values = (
                 np.full((count or 0, 1), constant) if source is None else as_matrix(source, submodel, count, names)[1]
             )

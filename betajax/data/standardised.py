@@ -33,7 +33,7 @@ class Standardised(NamedTuple):
 
     @property
     def weights(self) -> np.ndarray:
-        return self.packed.layout.unpack(self.packed.rows.blocks.weights)
+        return self.dataset.weights
 
     def per_submodel(self, values: np.ndarray) -> np.ndarray:
         """The sum over each submodel's parameters, on the last axis."""
@@ -92,7 +92,7 @@ def standardise(dataset: Dataset, exempt: str | Sequence[str]) -> Standardised:
     return Standardised(dataset, packed, np.hstack(parts), joined, is_intercept.astype(float), penalised)
 
 
-def _labels(given: Any, what: str, dataset: Dataset) -> np.ndarray:
+def label_codes(given: Any, what: str, dataset: Dataset) -> np.ndarray:
     """A code for each row used, from a column's name or one label per row of the user's table."""
     if isinstance(given, str):
         if dataset.table is None:
@@ -112,12 +112,12 @@ def assign_folds(dataset: Dataset, folds: Any, groups: Any, seed: int) -> np.nda
     if isinstance(folds, str) or np.ndim(folds):
         if groups is not None:
             raise DataError("Give either your own folds or groups, not both.")
-        codes = _labels(folds, "folds", dataset)
+        codes = label_codes(folds, "folds", dataset)
         if not codes.any():
             raise DataError("Cross-validation needs at least two folds.")
         return codes
     require_whole("number of folds", folds, least=2)
-    codes = np.arange(dataset.schema.counts.used) if groups is None else _labels(groups, "groups", dataset)
+    codes = np.arange(dataset.schema.counts.used) if groups is None else label_codes(groups, "groups", dataset)
     if codes.max() + 1 < folds:
         raise DataError(f"There are {folds} folds but only {codes.max() + 1} {'rows' if groups is None else 'groups'}.")
     return np.random.default_rng(seed).permutation(codes.max() + 1)[codes] % folds

@@ -1,5 +1,6 @@
 """One view of any table: named columns that are either float64 numbers or categories."""
 
+import copy
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -72,12 +73,28 @@ class Table:
         levels, positions = np.unique(np.array([str(value) for value in distinct], object), return_inverse=True)
         return pd.Categorical.from_codes(np.append(positions, -1)[codes], pd.Index(levels), validate=False)
 
+    def take(self, positions: np.ndarray) -> "Table":
+        """Some rows, as a table of their own."""
+        part = copy.copy(self)
+        part.rows, part._columns = len(positions), {}
+        part._convert = lambda name: self[name][positions]  # type: ignore[method-assign]
+        return part
+
+    def replaced(self, name: str, column: Column) -> "Table":
+        other = copy.copy(self)
+        other._columns = self._columns | {name: column}
+        return other
+
     def incomplete(self, names: Iterable[str]) -> np.ndarray:
         """Which rows miss a value in any of these columns."""
         missing = np.zeros(self.rows, bool)
         for name in names:
             missing |= pd.isna(self[name])
         return missing
+
+
+def as_table(source: Any, text_columns: Collection[str] = ()) -> Table:
+    return source if isinstance(source, Table) else Table(source, text_columns)
 
 
 _NUMERIC_OBJECTS = ("floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty")

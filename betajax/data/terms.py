@@ -18,7 +18,7 @@ def name_terms(names: Mapping[str, Sequence[str]], owners: Sequence[Sequence[str
     first = 0
     for index, (submodel, columns) in enumerate(names.items()):
         members: dict[str, dict[int, None]] = {}
-        terms = owners[index] if owners and owners[index] else columns
+        terms = owners[index] if owners and len(owners[index]) == len(columns) else columns
         for offset, labels in enumerate(zip(terms, columns, strict=True)):
             for label in labels:
                 members.setdefault(label, {})[first + offset] = None

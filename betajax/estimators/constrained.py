@@ -9,8 +9,7 @@ from betajax.core.compilation import Program
 from betajax.core.families import Family
 from betajax.core.likelihood import Evaluation, Likelihood
 from betajax.core.rows import PackedRows, Rows
-from betajax.estimators.maximum_likelihood import evaluator, objective_of, plan_for
-from betajax.estimators.starts import flat_start, make_starts
+from betajax.estimators.maximum_likelihood import evaluator, objective_of
 from betajax.solvers import quadratic
 from betajax.solvers.base import DECREMENT_TOLERANCE
 from betajax.solvers.bounded import maximize_in_box
@@ -87,14 +86,6 @@ def search_box(family: Family, rows: Rows, to_whitened: Any, starts: Any, lower:
         return value, gradient @ to_whitened
 
     return jax.lax.map(lambda start: maximize_in_box(in_box_coordinates, start, lower, upper), starts)
-
-
-def starting_points(family: Family, data: PackedRows, starts: int | np.ndarray | None, seed: int) -> np.ndarray:
-    """The usual starts and the flat model, which is often the nearer one once constraints apply."""
-    if isinstance(starts, np.ndarray):
-        return starts
-    made = make_starts(family, data.rows, plan_for(family, data, starts, seed))
-    return np.vstack([np.asarray(made.points)[: int(made.used)], flat_start(family, data.rows)])
 
 
 def maximize_constrained(family: Family, data: PackedRows, starts: np.ndarray, given: Constraints) -> list[Peak]:

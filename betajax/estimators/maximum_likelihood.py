@@ -101,6 +101,13 @@ def plan_for(family: Family, data: PackedRows, count: int | None, seed: int) -> 
     return with_spare_start(plan, _longest_row(data, 0) / rows)
 
 
+def starting_points(family: Family, data: PackedRows, starts: int | np.ndarray | None, seed: int) -> np.ndarray:
+    if isinstance(starts, np.ndarray):
+        return starts
+    made = make_starts(family, data.rows, plan_for(family, data, starts, seed))
+    return np.asarray(made.points)[: int(made.used)]
+
+
 @functools.lru_cache(maxsize=8)
 def _strata(size: int, seed: int) -> np.ndarray:
     """One random point in each of `size` equal parts of [0, 1)."""
@@ -123,6 +130,11 @@ def _samples(data: PackedRows, seed: int) -> Iterator[PackedRows]:
 def _given_starts(points: np.ndarray, anchor: Any) -> Starts:
     padded = np.resize(points, (1 << (len(points) - 1).bit_length(), points.shape[1]))
     return Starts(padded, np.int32(len(points)), anchor)
+
+
+def reaches(loglik: Any, height: Any) -> Any:
+    """Whether a log-likelihood is as high as another, to the accuracy of a family's integrals."""
+    return loglik >= height - 1e-6 * (1 + np.abs(np.nan_to_num(height)))
 
 
 def _all_ended_well(outcome: Outcome) -> bool:

@@ -82,9 +82,18 @@ def _least_squares(rows: Rows, submodel: int, problem: Callable[[Block], tuple[A
     return newton_step(filled_diagonal(sums[1:] * (1 + _RIDGE * np.eye(len(sums) - 1))), sums[0]).step
 
 
+def _average(rows: Rows, values: Any) -> Array:
+    return jnp.sum(rows.blocks.weigh(values)) / jnp.sum(rows.blocks.weights)
+
+
 def starts_from(likelihood: Likelihood, plan: Plan) -> Starts:
     family, rows = likelihood
-    average = jnp.sum(rows.blocks.weigh(family.location_of(rows.blocks.response))) / likelihood.total_weight()
+    response = rows.blocks.response
+    targets = family.other_targets(response, functools.partial(_average, rows))
+    others = [_least_squares(rows, k, lambda _, at=at: (at, 1.0)) for k, at in enumerate(targets, 2)]  # type: ignore[misc]
+    if (informative := family.start_weights(response)) is not None:
+        rows = rows._replace(blocks=rows.blocks._replace(weights=rows.blocks.weights * informative))
+    average = _average(rows, family.location_of(response))
 
     def one_start(recipe: Array) -> Array:
         switches, *slopes = split(recipe, (_SWITCHES, *rows.sizes[:2]))
@@ -116,10 +125,6 @@ def starts_from(likelihood: Likelihood, plan: Plan) -> Starts:
             log_spread = (log_precision + tilt(block, 1)) / family.precision_power
             return family.spread_link.from_log(log_spread), 1.0
 
-        others = [
-            _least_squares(rows, k, lambda block, k=k: (family.other_targets(block.response)[k - 2], 1.0))  # type: ignore[misc]
-            for k in range(2, len(family.submodels))
-        ]
         return jnp.concatenate([location, _least_squares(rows, 1, spread_problem), *others])
 
     anchors = int(family.has_invalid_predictors)

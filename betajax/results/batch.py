@@ -23,11 +23,12 @@ STATUS_WORDS = {
     Verdict.EMPTY: "empty: every value is missing; leave this response out",
     Verdict.OUT_OF_RANGE: "out of range: values lie outside the bounds; correct them or give the scale's bounds",
     Verdict.CONSTANT: "constant: the response does not vary; leave it out",
-    Verdict.ON_BOUND: "on a bound: values equal a bound; widen the bounds or use the gaussian family",
+    Verdict.ON_BOUND: "on a bound: values equal a bound; use the extended-, ordered- or inflated-beta family",
     Verdict.TOO_FEW_ROWS: "too few rows: fewer rows than parameters; use fewer terms",
     Verdict.COLLINEAR: "collinear: its rows cannot tell the terms apart; remove the term that the note names",
     Verdict.BAD_DESIGN: "bad design: its terms cannot be built; see the note",
     Verdict.NO_MAXIMUM: "no maximum: the likelihood is unbounded or flat; use fewer terms, or fit it alone to see why",
+    Verdict.ONLY_BOUNDS: "only bounds: no value lies between the bounds; use logistic regression",
 }
 _ROWS_PER_WRITE = 20_000
 

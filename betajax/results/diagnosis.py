@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from betajax.core.likelihood import split
 from betajax.data.dataset import Dataset
 from betajax.errors import FitError
 from betajax.solvers.base import Outcome, Status
@@ -15,6 +14,7 @@ FAILURES = {
     Status.NOT_A_MAXIMUM: "the search ended on a saddle or a flat ridge; try more starts, or remove a term",
     Status.STALLED: "the search could not improve the likelihood, yet is not at a maximum; simplify the model",
     Status.OUT_OF_STEPS: "the search did not settle; simplify the model",
+    Status.ASYMPTOTE: "the likelihood levels off as a coefficient runs away; remove that term, or merge levels",
     Status.BAD_START: "the likelihood is not finite at any start; use the default links, or give your own starts",
 }
 
@@ -27,7 +27,8 @@ def _rows_fitted_exactly(dataset: Dataset, point: np.ndarray) -> np.ndarray:
         least, spread = np.quantile(log_precision, 0.02), np.sqrt(family.variance(predictors)) / response.std()
     # Rows far more precise than others are the cause. If there are none, all may be exact together.
     standing_out = (log_precision > least + _RUNAWAY) & (spread < _NEARLY_EXACT)
-    return standing_out if standing_out.any() and spread.max() >= _EXACT else spread < _EXACT
+    exact = standing_out if standing_out.any() and spread.max() >= _EXACT else spread < _EXACT
+    return exact & family.is_density_at(response)
 
 
 def _culprits(dataset: Dataset, exact: np.ndarray) -> list[str]:
@@ -58,7 +59,7 @@ def unbounded_cause(dataset: Dataset, point: np.ndarray) -> str | None:
         return None
     schema = dataset.schema
     spread = schema.family.submodels[1]
-    if exact.all():
+    if exact.sum() == schema.rows_with_density:
         return (
             f"the mean submodel fits the response '{schema.response}' exactly, so the precision grows without limit. "
             "Remove the term that determines the response, or add rows."
@@ -70,6 +71,25 @@ def unbounded_cause(dataset: Dataset, point: np.ndarray) -> str | None:
     )
 
 
+def separation(dataset: Dataset) -> str | None:
+    """A factor's level whose rows leave one of its coefficients with no finite estimate."""
+    schema, response = dataset.schema, dataset.response
+    if schema.rows_with_density == schema.counts.used:
+        return None
+    inside, low, high = schema.family.is_density_at(response), response == 0, response == 1
+    for submodel, factors in zip(schema.columns, dataset.groups, strict=False):
+        needed = {"zero": (low, "on the lower bound"), "one": (high, "on the upper bound")}
+        rows, where = needed.get(submodel, (inside, "between the bounds"))
+        for factor, (levels, codes) in factors.items():
+            if len(lacking := np.setdiff1d(codes, codes[rows])):
+                return (
+                    f"no row with level {quoted(levels[code] for code in lacking)} of '{factor}' is {where}, so the "
+                    f"{submodel} submodel has no finite estimate there. Merge or drop that level, take the term out "
+                    "of that submodel, or use sample(), whose prior keeps it finite."
+                )
+    return None
+
+
 def failed_starts(outcome: Outcome) -> np.ndarray:
     """The starts that reached no maximum, highest first."""
     failed = np.flatnonzero(np.isin(outcome.status, list(FAILURES)))
@@ -78,6 +98,8 @@ def failed_starts(outcome: Outcome) -> np.ndarray:
 
 def explain_failure(dataset: Dataset, outcome: Outcome) -> FitError:
     failed = failed_starts(outcome)
+    if cause := separation(dataset):
+        return FitError(f"The likelihood has no maximum: {cause}")
     for start in failed[np.isfinite(outcome.value[failed])]:
         if cause := unbounded_cause(dataset, np.asarray(outcome.point[start])):
             return FitError(f"The likelihood is unbounded, with no finite maximum: {cause}")
@@ -85,13 +107,14 @@ def explain_failure(dataset: Dataset, outcome: Outcome) -> FitError:
     status = Status(int(outcome.status[best]))
     message = f"No maximum was found from {counted(len(failed), 'start')}: {FAILURES[status]}."
     if status != Status.BAD_START:
-        message += f" The least determined coefficient is {_flattest(dataset, np.asarray(outcome.factor[best]))}."
+        flattest = np.linalg.svd(np.asarray(outcome.factor[best]))[0][:, -1]
+        message += f" The least determined coefficient is {least_determined(dataset, flattest)}."
     return FitError(message)
 
 
-def _flattest(dataset: Dataset, factor: np.ndarray) -> str:
-    direction = np.linalg.svd(factor)[0][:, -1]
+def least_determined(dataset: Dataset, direction: np.ndarray) -> str:
+    """The coefficient that a flat direction, in whitened coordinates, moves most."""
     column_sizes = np.linalg.norm(np.linalg.inv(dataset.basis), axis=0)
-    parts = split(np.abs(dataset.basis @ direction) * column_sizes, dataset.schema.sizes)
-    submodel, part = max(zip(dataset.schema.terms, parts, strict=True), key=lambda pair: pair[1].max())
+    parts = dataset.schema.by_submodel(np.abs(dataset.basis @ direction) * column_sizes)
+    submodel, part = max(parts.items(), key=lambda pair: pair[1].max())
     return f"'{dataset.schema.terms[submodel][part.argmax()]}' in the {submodel} submodel"

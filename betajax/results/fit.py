@@ -1,10 +1,10 @@
 """A fitted model."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,11 +13,14 @@ from betajax.core.likelihood import split
 from betajax.core.small_sample import Correction
 from betajax.data.dataset import Dataset
 from betajax.data.schema import Schema
-from betajax.errors import DataError
 from betajax.files import PathLike
-from betajax.results import inference, prediction, storage
+from betajax.results import inference, storage
+from betajax.results.distribution import Distribution, WithNoise
 from betajax.results.labels import as_dicts, by_submodel, full_index
+from betajax.results.prediction import Offsets, Predictive, linear_predictors
+from betajax.results.random_effects import RandomEffects, as_records, effect_tables, require_effects
 from betajax.results.summary import Section, Summary, model_facts, number, p_value, statistic, submodel_title
+from betajax.results.training import Training, required
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,23 +37,13 @@ class Optimum:
         return by_submodel(self.schema, self.params)
 
 
-def missing_training(purpose: str) -> DataError:
-    return DataError(f"{purpose} needs the training rows, which a saved model does not hold. Fit it again.")
-
-
-class Training(NamedTuple):
-    """The data behind a fit, and its estimate in that data's whitened coordinates. It is not saved."""
-
-    dataset: Dataset
-    point: np.ndarray
-
-
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
+class Fit(Predictive):
     """The estimates of a `Model`, with their uncertainty and predictions. `params` joins all submodels."""
 
     schema: Schema
     params: np.ndarray
+    _: KW_ONLY
     covariance: np.ndarray | None  # None after selection, where the ordinary one would mislead
     loglik: float
     optima: list[Optimum]
@@ -58,9 +51,10 @@ class Fit:
     method: str
     notes: tuple[str, ...] = ()
     training: Training | None = None
-    stored_correction: Correction | None = None
+    find_correction: Callable[[], Correction]  # for small samples; worked out on first use
     free_parameters: int | None = None  # if constraints or selection leave fewer than all
     active_constraints: tuple[str, ...] = ()
+    random: RandomEffects | None = None
 
     converged = True  # anything short of a verified strict maximum raises FitError
 
@@ -87,7 +81,8 @@ class Fit:
 
     @property
     def n_params(self) -> int:
-        return len(self.params) if self.free_parameters is None else self.free_parameters
+        """Variances count too."""
+        return len(self.params) + len(self.schema.effects) if self.free_parameters is None else self.free_parameters
 
     @cached_property
     def stderr(self) -> dict[str, pd.Series]:
@@ -109,14 +104,19 @@ class Fit:
 
     @cached_property
     def correction(self) -> Correction:
-        if self.stored_correction is not None:
-            return self.stored_correction
-        return inference.small_sample_correction(*self._training("A small-sample test"), self.cov == "observed")
+        return self.find_correction()
 
-    def _training(self, purpose: str) -> Training:
-        if self.training is None:
-            raise missing_training(purpose)
-        return self.training
+    def _dataset(self, purpose: str) -> Dataset:
+        return required(self.training, purpose).dataset
+
+    def variance_components(self, level: float = 0.95) -> pd.DataFrame:
+        """By (submodel, group): each variance and its root, a profile-likelihood interval for that, and a status."""
+        return require_effects(self.random).table(level)
+
+    @property
+    def effects(self) -> dict[str, dict[str, pd.DataFrame]]:
+        """By submodel and group: each level's predicted effect, with its conditional standard deviation."""
+        return effect_tables(self.schema, require_effects(self.random).predicted)
 
     def _wald(self, level: float, asymptotic: bool) -> dict[str, np.ndarray]:
         correction = inference.no_correction(len(self.params)) if asymptotic else self.correction
@@ -134,24 +134,25 @@ class Fit:
         table = self.table(level, asymptotic=asymptotic)[["lower", "upper"]]
         return {submodel: table.xs(submodel) for submodel in self.schema.terms}  # type: ignore[misc]
 
-    def predict(
-        self, new: Any = None, what: str = "mean", *, q: Any = None, offsets: Mapping[str, Any] | None = None
-    ) -> np.ndarray:
-        """One value per row of `new`, in the user's units; NaN where a predictor is missing.
-
-        `what` is mean, median, precision, scale, variance, link, or quantile with `q` (a list gives a column each).
-        For a model from arrays, `new` is X or the tuple (X, Z). Without `new`, it is the training table's rows.
-        """
-        needed = prediction.predictors_needed(self.schema.family, what)
-        probabilities = prediction.probabilities(what, q)
+    def distribution(self, new: Any, needed: int, offsets: Offsets, seed: int = 0) -> tuple[Distribution, np.ndarray]:
         if new is None:
-            dataset, point = self._training("Predicting without new rows")
-            predictors, complete = dataset.predictors(point), dataset.used
-        else:
-            rows = self.schema.read(new, needed, offsets)
-            predictors = prediction.linear_predictors(rows, split(self.params, self.schema.sizes))
-            complete = rows.complete
-        return prediction.predict(self.schema, predictors, complete, what, probabilities)
+            dataset, point, _ = required(self.training, "Predicting without new rows")
+            return self.given(dataset.predictors(point)[:needed], dataset.codes), dataset.used
+        rows = self.schema.read(new, needed, offsets)
+        return self.given(linear_predictors(rows, split(self.params, self.schema.sizes)), rows.codes), rows.complete
+
+    def given(self, fixed: Sequence[np.ndarray], codes: Sequence[np.ndarray]) -> Distribution:
+        """The distribution at the fixed parts of the predictors, and the rows' levels."""
+        predictors, unknown = list(fixed), []
+        for index, (effect, own) in enumerate(zip(self.schema.effects, codes, strict=True)):
+            random = require_effects(self.random)
+            sd, predicted, k = random.sd[index], random.predicted[index], effect.predictor
+            if k < len(predictors) and effect.columns and predicted is not None:
+                predictors[k] = predictors[k] + np.where(own < 0, 0.0, predicted[0, np.maximum(own, 0)])
+            if k < len(predictors) and sd > 0 and (own < 0).any():
+                unknown.append((k, sd, own))
+        family = self.schema.family
+        return WithNoise(family, predictors, unknown) if unknown else Distribution(family, predictors)
 
     def summary(self, level: float = 0.95, *, asymptotic: bool = False) -> Summary:
         facts = model_facts(self.schema) | {
@@ -178,6 +179,7 @@ class Fit:
             for submodel, names in self.schema.terms.items()
         ]
         tests = "are asymptotic" if asymptotic else "are corrected for the sample size"
+        sections += [self.random.section(level)] if self.random else []
         notes = [*self.notes, f"Standard errors use the {self.cov} information. Tests and intervals {tests}."]
         return Summary.of(title, facts, sections, notes)
 
@@ -196,6 +198,7 @@ class Fit:
             **{key: as_dicts(self.schema, wald[column]) for key, column in columns.items()},
             "optima": [{"loglik": one.loglik, "coef": as_dicts(self.schema, one.params)} for one in self.optima],
             "active_constraints": list(self.active_constraints),
+            "random": as_records(self.random.table(level)) if self.random else [],
             "notes": list(self.notes),
         }
 
@@ -218,6 +221,7 @@ class Fit:
             "correction": None if self.covariance is None else self.correction._asdict(),
             "free_parameters": self.free_parameters,
             "active_constraints": self.active_constraints,
+            "random": self.random and self.random.to_stored(),
         }
         storage.save(path, "fit", self.schema, content)
 
@@ -235,13 +239,14 @@ class Fit:
         return cls(
             schema,
             storage.array(content["params"], size),
-            covariance,
-            float(content["loglik"]),
-            optima,
-            str(content["cov"]),
-            str(content["method"]),
-            tuple(map(str, content["notes"])),
-            stored_correction=correction,
+            covariance=covariance,
+            loglik=float(content["loglik"]),
+            optima=optima,
+            cov=str(content["cov"]),
+            method=str(content["method"]),
+            notes=tuple(map(str, content["notes"])),
+            find_correction=lambda: correction,
+            random=RandomEffects.from_stored(schema, content["random"]) if schema.effects else None,
             free_parameters=None if free is None else int(free),
             active_constraints=tuple(map(str, content["active_constraints"])),
         )

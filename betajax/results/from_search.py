@@ -1,5 +1,6 @@
 """From where the starts ended to a `Fit`: rank the maxima, and say what users should know about them."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,9 @@ import numpy as np
 from betajax.core.likelihood import evaluate
 from betajax.data.dataset import Dataset
 from betajax.results.diagnosis import explain_failure, failed_starts, unbounded_cause
-from betajax.results.fit import Fit, Optimum, Training
+from betajax.results.fit import Fit, Optimum
+from betajax.results.inference import small_sample_correction
+from betajax.results.training import Training
 from betajax.solvers.base import Outcome, Status
 from betajax.solvers.multistart import log_mass
 from betajax.wording import counted, listed
@@ -15,7 +18,7 @@ from betajax.wording import counted, listed
 _FEW_ROWS_PER_PARAMETER = 3
 
 
-def fit_from_search(dataset: Dataset, outcome: Outcome, rank: str, cov: str) -> Fit:
+def fit_from_search(dataset: Dataset, outcome: Outcome, rank: str, cov: str, refit: Callable[[Dataset], Fit]) -> Fit:
     schema, basis, weight = dataset.schema, dataset.basis, dataset.total_weight
     peaks = np.flatnonzero(outcome.status == Status.CONVERGED)
     if not len(peaks):
@@ -36,13 +39,14 @@ def fit_from_search(dataset: Dataset, outcome: Outcome, rank: str, cov: str) -> 
     return Fit(
         schema,
         best.params,
-        root.T @ root,
-        best.loglik,
-        optima,
-        cov,
-        "maximum likelihood",
-        notes,
-        Training(dataset, point),
+        covariance=root.T @ root,
+        loglik=best.loglik,
+        optima=optima,
+        cov=cov,
+        method="maximum likelihood",
+        notes=notes,
+        training=Training(dataset, point, refit),
+        find_correction=lambda: small_sample_correction(dataset, point, cov == "observed"),
     )
 
 

@@ -62,7 +62,9 @@ def compare_derivatives(dataset: Dataset, point: np.ndarray) -> GradientCheck:
     weight = dataset.total_weight
     scale = np.sqrt(np.abs(plain.curvature.diagonal()) + 1e-12 * weight)
     # The textbook formula itself loses digits in proportion to the precision.
-    tolerance = 1e-8 + 1e-13 * family.precision(dataset.predictors(point)).max() * (family.precision_power > 0)
+    tolerance = family.accuracy + 1e-13 * family.precision(dataset.predictors(point)).max() * (
+        family.precision_power > 0
+    )
     return GradientCheck(
         float(abs(ours.value - plain.value) / (weight + abs(plain.value))),
         float(np.max(np.abs(ours.gradient - plain.gradient) / (scale * np.sqrt(weight) + np.abs(plain.gradient)))),

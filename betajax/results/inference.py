@@ -16,7 +16,10 @@ def no_correction(size: int) -> Correction:
 
 def small_sample_correction(dataset: Dataset, point: np.ndarray, observed: bool) -> Correction:
     family, packed, sizes = dataset.schema.family, dataset.packed, dataset.schema.sizes
-    rows, bases = dataset.schema.counts.used, [whitening.basis for whitening in dataset.whitenings]
+    rows, bases = (
+        max(dataset.schema.rows_with_density, sizes[0] + 1),
+        [whitening.basis for whitening in dataset.whitenings],
+    )
     if packed.rows.blocks.has_constant_spread:
         slope = family.precision_power * family.spread_link.dlog(point[sizes[0]])
         return constant_precision(np, rows, sizes[0], sizes, slope / bases[1][0, 0])

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from betajax.core.likelihood import split
 from betajax.data.schema import Schema
 from betajax.errors import DataError
 from betajax.wording import quoted, require_choice
@@ -24,8 +23,8 @@ def term_index(names: tuple[str, ...]) -> pd.Index:
 
 def by_submodel(schema: Schema, vector: np.ndarray) -> dict[str, pd.Series]:
     return {
-        submodel: pd.Series(values, term_index(names), name=submodel, copy=False)
-        for (submodel, names), values in zip(schema.terms.items(), split(vector.copy(), schema.sizes), strict=True)
+        submodel: pd.Series(values, term_index(schema.terms[submodel]), name=submodel, copy=False)
+        for submodel, values in schema.by_submodel(vector.copy()).items()
     }
 
 
@@ -33,10 +32,8 @@ def as_dicts(schema: Schema, vector: np.ndarray) -> dict[str, dict[str, float | 
     """For JSON, which has no NaN."""
     plain = [value if np.isfinite(value) else None for value in vector.tolist()]
     return {
-        submodel: dict(zip(names, part, strict=True))
-        for (submodel, names), part in zip(
-            schema.terms.items(), split(np.array(plain, object), schema.sizes), strict=True
-        )
+        submodel: dict(zip(schema.terms[submodel], part, strict=True))
+        for submodel, part in schema.by_submodel(np.array(plain, object)).items()
     }
 
 

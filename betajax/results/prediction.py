@@ -1,16 +1,27 @@
-"""Predictions from linear predictors, in the user's units."""
+"""What every result can say about new rows, in the user's units."""
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from betajax import limits
 from betajax.core.families import Family, Support
+from betajax.data.arrays import as_floats
+from betajax.data.dataset import Dataset
+from betajax.data.encoding import numbers_of
+from betajax.data.expressions import expression
+from betajax.data.formula import split_formula
+from betajax.data.response import squeezed
 from betajax.data.schema import NewRows, Schema
+from betajax.data.tables import Selection, as_table
 from betajax.errors import DataError
-from betajax.wording import require_choice, rows_named
+from betajax.results.distribution import Distribution
+from betajax.wording import require_choice, require_whole, rows_named
 
-KINDS = ("mean", "median", "precision", "scale", "variance", "quantile", "link")
+KINDS = ("mean", "median", "precision", "scale", "variance", "quantile", "link", "p_lower", "p_upper")
+Offsets = Mapping[str, Any] | None
 
 
 def predictors_needed(family: Family, what: str) -> int:
@@ -39,34 +50,115 @@ def linear_predictors(rows: NewRows, coef: Sequence[np.ndarray]) -> list[np.ndar
     ]
 
 
-def compute(schema: Schema, predictors: Sequence[np.ndarray], what: str, q: np.ndarray | None) -> np.ndarray:
+def compute(schema: Schema, distribution: Distribution, what: str, q: np.ndarray | None = None) -> np.ndarray:
     family, bounds = schema.family, schema.bounds
     # A spread is in the response's units only if the response itself is what is normal.
     unit = bounds.width if family.support is Support.REAL_LINE else 1.0
     match what:
         case "link":
-            return predictors[0]
+            return distribution.expect(lambda at: at[0])
         case "precision":
-            return family.precision(predictors) / unit**2
+            return distribution.expect(family.precision) / unit**2
         case "scale":
-            return family.spread_link.inverse(predictors[1]) * unit
+            return distribution.expect(lambda at: family.spread_link.inverse(at[1])) * unit
         case "variance":
-            return family.variance(predictors) * bounds.width**2
+            return distribution.variance() * bounds.width**2
         case "mean":
-            return bounds.from_unit(family.mean(predictors))
+            return bounds.from_unit(distribution.mean())
         case "median":
-            return bounds.from_unit(family.median(predictors))
+            return bounds.from_unit(distribution.median())
+        case "p_lower" | "p_upper":
+            return distribution.point_mass(what == "p_upper")
     assert q is not None
-    return bounds.from_unit(family.quantile(q[..., None], predictors).T)
+    return bounds.from_unit(distribution.quantile(q[..., None]).T)
 
 
-def predict(
-    schema: Schema, predictors: Sequence[np.ndarray], complete: np.ndarray, what: str, q: np.ndarray | None
-) -> np.ndarray:
-    """One value per entry of `complete`: NaN where it is false, and from `predictors` in turn where it is true."""
-    with np.errstate(all="ignore"):
-        values = compute(schema, predictors, what, q)
-    return checked_in_place(schema, values, complete, what)
+class Predictive(ABC):
+    """Each method gives one value per row of `new`, and NaN where a predictor is missing.
+
+    For a model from arrays, `new` is X or the tuple (X, Z). Without `new`, it is the training table's rows. A known
+    level gets its own random effect; a new or missing one, and a row effect, is averaged over.
+    """
+
+    schema: Schema
+
+    @abstractmethod
+    def _dataset(self, purpose: str) -> Dataset: ...
+
+    @abstractmethod
+    def distribution(self, new: Any, needed: int, offsets: Offsets, seed: int = 0) -> tuple[Distribution, np.ndarray]:
+        """On the unit scale, for the complete rows, given the first `needed` predictors; and which rows those are."""
+
+    def _needed(self, what: str) -> int:
+        mixed = what == "median" and self.schema.effects
+        return predictors_needed(self.schema.family, "quantile" if mixed else what)
+
+    def predict(
+        self, new: Any = None, what: str = "mean", *, q: Any = None, offsets: Offsets = None, seed: int = 0
+    ) -> np.ndarray:
+        """`what` is mean, median, precision, scale, variance, link, p_lower or p_upper (the probability of a bound),
+        or quantile with `q` (a list gives a column each). `seed` is for a posterior, whose quantiles are simulated.
+        """
+        needed, wanted = self._needed(what), probabilities(what, q)
+        distribution, complete = self.distribution(new, needed, offsets, seed)
+        with np.errstate(all="ignore"):
+            return checked_in_place(self.schema, compute(self.schema, distribution, what, wanted), complete, what)
+
+    def _at_responses(self, new: Any, y: Any, offsets: Offsets, what: str) -> np.ndarray:
+        schema = self.schema
+        if new is not None and schema.formula is not None:
+            new = as_table(new, schema.text_columns)
+        distribution, complete = self.distribution(new, len(schema.sizes), offsets)
+        if y is None and new is None:
+            unit = self._dataset("The response").response
+        else:
+            unit = schema.bounds.to_unit(_responses(schema, new, y, len(complete))[complete])
+            unit = squeezed(unit, schema.counts.used) if schema.squeezed and y is None else unit
+        known = ~np.isnan(unit)
+        unit = np.where(known, unit, 0.5)
+        with np.errstate(all="ignore"):
+            if what == "cdf":
+                values = distribution.cdf(unit)
+            else:
+                values = distribution.log_density(unit) - schema.family.is_density_at(unit) * np.log(
+                    schema.bounds.width
+                )
+        return np.where(in_place(1.0 * known, complete) > 0, checked_in_place(schema, values, complete, what), np.nan)
+
+    def density(self, new: Any = None, y: Any = None, *, log: bool = False, offsets: Offsets = None) -> np.ndarray:
+        """At `y`, or else at the rows' own responses. On a bound that has mass, it is that probability."""
+        values = self._at_responses(new, y, offsets, "density")
+        return values if log else np.exp(values)
+
+    def cdf(self, new: Any = None, y: Any = None, *, offsets: Offsets = None) -> np.ndarray:
+        """The probability of at most `y`, or else of at most the rows' own responses."""
+        return self._at_responses(new, y, offsets, "cdf")
+
+    def simulate(self, new: Any = None, draws: int = 1, *, seed: int = 0, offsets: Offsets = None) -> np.ndarray:
+        """Simulated responses, as (rows, draws). Each column is one data set."""
+        require_whole("number of draws", draws, least=1)
+        require_whole("seed", seed, least=0)
+        distribution, complete = self.distribution(new, len(self.schema.sizes), offsets)
+        limits.require_within(limits.SIMULATED_CELLS, draws * len(complete), "Rows × draws", "Take fewer draws.")
+        generator = np.random.default_rng(seed)
+        with np.errstate(all="ignore"):
+            values = self.schema.bounds.from_unit(
+                np.transpose([distribution.simulate(generator) for _ in range(draws)])
+            )
+        return checked_in_place(self.schema, values, complete, "distribution")
+
+
+def _responses(schema: Schema, new: Any, y: Any, count: int) -> np.ndarray:
+    if y is not None:
+        values = as_floats(y, "response")
+        if values.shape not in ((), (count,)):
+            raise DataError(f"`y` has shape {values.shape}, but needs one value, or one per row ({count:,}).")
+        return np.broadcast_to(values, count)
+    if schema.formula is None:
+        raise DataError("A model from arrays needs the responses as `y`.")
+    text = split_formula(schema.formula)[0]
+    present = ~new.incomplete(expression(text).columns)
+    return in_place(numbers_of(text, Selection(new, np.flatnonzero(present)), {}), present)
 
 
 def checked_in_place(schema: Schema, values: np.ndarray, complete: np.ndarray, what: str) -> np.ndarray:

@@ -8,9 +8,10 @@ from betajax.core.likelihood import evaluate
 from betajax.core.small_sample import constant_precision
 from betajax.data.dataset import Dataset
 from betajax.estimators.constrained import Peak
-from betajax.results.fit import Fit, Optimum, Training
+from betajax.results.fit import Fit, Optimum
 from betajax.results.from_search import on_maxima
 from betajax.results.inference import no_correction
+from betajax.results.training import Training
 from betajax.solvers.quadratic import Constraints, exactly_on_bounds, null_space
 from betajax.wording import quoted
 
@@ -33,20 +34,18 @@ def selected_fit(dataset: Dataset, optima: Sequence[tuple[np.ndarray, float]], m
         notes.insert(
             0, f"Within the budget there are {len(found)} local maxima (see fit.optima). The highest is shown."
         )
-    training = Training(dataset, solve_triangular(dataset.basis, params, check_finite=False))
-    correction = no_correction(len(params))
     return Fit(
         schema,
         params,
-        None,
-        found[0].loglik,
-        found,
-        "no",
-        method,
-        tuple(notes),
-        training,
-        correction,
-        int(np.count_nonzero(params)),
+        covariance=None,
+        loglik=found[0].loglik,
+        optima=found,
+        cov="no",
+        method=method,
+        notes=tuple(notes),
+        training=Training(dataset, solve_triangular(dataset.basis, params, check_finite=False)),
+        find_correction=lambda: no_correction(len(params)),
+        free_parameters=int(np.count_nonzero(params)),
     )
 
 
@@ -85,19 +84,17 @@ def constrained_fit(
     notes = [*on_maxima(optima), f"Active constraints: {quoted(active, 30) or 'none'}."]
     if (peak.active & ~given.equal).any():
         notes.append("Standard errors treat the active inequalities as known equalities, so they may be too small.")
-    method = "constrained maximum likelihood" if texts else "maximum likelihood"
-    training = Training(dataset, peak.point)
     return Fit(
         schema,
         best.params,
-        root.T @ root,
-        best.loglik,
-        optima,
-        cov,
-        method,
-        tuple(notes),
-        training,
-        uniform,
-        free.shape[1],
-        active,
+        covariance=root.T @ root,
+        loglik=best.loglik,
+        optima=optima,
+        cov=cov,
+        method="constrained maximum likelihood" if texts else "maximum likelihood",
+        notes=tuple(notes),
+        training=Training(dataset, peak.point),
+        find_correction=lambda: uniform,
+        free_parameters=free.shape[1],
+        active_constraints=active,
     )

@@ -8,6 +8,7 @@ import numpy as np
 
 from betajax import limits
 from betajax.core.families import make_family
+from betajax.data.effects import Effect
 from betajax.data.encoding import Encoder
 from betajax.data.formula import Part
 from betajax.data.response import Bounds
@@ -15,7 +16,7 @@ from betajax.data.schema import RowCounts, Schema
 from betajax.errors import DataError
 from betajax.files import PathLike, reading, write_text
 
-FORMAT, VERSION = "betajax", 1
+FORMAT, VERSION = "betajax", 2
 _BYTES_PER_NUMBER = 27
 
 Stored = TypeVar("Stored")
@@ -55,16 +56,25 @@ def _schema_to_json(schema: Schema) -> dict[str, Any]:
         "family": {"name": schema.family.name, **vars(schema.family)},
         "bounds": schema.bounds,
         "response": schema.response,
-        "terms": schema.terms,
+        "terms": schema.columns,
         "rows": schema.counts._asdict(),
         "formula": schema.formula,
         "weights": schema.weights,
         "encoders": [
-            {**encoder.part._asdict(), "levels": encoder.levels, "state": _pack_state(encoder.state)}
+            {
+                "terms": encoder.part.terms,
+                "offsets": encoder.part.offsets,
+                "levels": encoder.levels,
+                "state": _pack_state(encoder.state),
+            }
             for encoder in schema.encoders
         ],
         "constants": schema.constants,
         "with_offsets": schema.with_offsets,
+        "effects": [effect._asdict() for effect in schema.effects],
+        "on_bounds": schema.on_bounds,
+        "squeezed": schema.squeezed,
+        "family_note": schema.family_note,
     }
 
 
@@ -77,7 +87,21 @@ def _encoder_from_json(stored: Mapping[str, Any]) -> Encoder:
     return Encoder(part, levels, dict(_unpack_state(stored["state"])), trained=True)
 
 
+def _effect_from_json(stored: Mapping[str, Any]) -> Effect:
+    effect = Effect(int(stored["predictor"]), tuple(map(str, stored["columns"])), tuple(map(tuple, stored["levels"])))
+    if effect.predictor not in (0, 1) or any(len(level) != len(effect.columns) for level in effect.levels):
+        raise ValueError("a random effect's description is wrong")
+    return effect
+
+
+def _from_version_1(document: dict[str, Any]) -> None:
+    """Version 1 had neither random effects nor mass on the bounds."""
+    document["model"] |= {"effects": [], "on_bounds": [0, 0], "squeezed": False, "family_note": None}
+    document[document["kind"]] |= {"random": None}
+
+
 def _schema_from_json(stored: Mapping[str, Any]) -> Schema:
+    low, high = map(int, stored["on_bounds"])
     family = make_family(**stored["family"])
     schema = Schema(
         family,
@@ -90,6 +114,10 @@ def _schema_from_json(stored: Mapping[str, Any]) -> Schema:
         tuple(map(_encoder_from_json, stored["encoders"])),
         tuple(value and float(value) for value in stored["constants"]),
         tuple(map(bool, stored["with_offsets"])),
+        tuple(map(_effect_from_json, stored["effects"])),
+        (low, high),
+        bool(stored["squeezed"]),
+        stored["family_note"] and str(stored["family_note"]),
     )
     if (len(schema.encoders) or min(len(schema.constants), len(schema.with_offsets))) != len(family.submodels):
         raise ValueError("a submodel's description is missing")
@@ -123,7 +151,9 @@ def load(path: PathLike, readers: Mapping[str, Callable[[Schema, Any], Stored]])
     if isinstance(version, int) and version > VERSION:
         raise DataError(f"{path} has format version {version}, from a newer betajax. Upgrade betajax to open it.")
     try:
-        if version != VERSION:
+        if version == 1:
+            _from_version_1(document)
+        elif version != VERSION:
             raise ValueError(f"its version is {version!r}")
         return readers[document["kind"]](_schema_from_json(document["model"]), document[document["kind"]])
     except KeyError as error:

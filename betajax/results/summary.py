@@ -4,7 +4,7 @@ import html
 import math
 import textwrap
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from betajax.data.schema import Schema
 from betajax.wording import aligned, counted, printable
@@ -94,9 +94,14 @@ def model_facts(schema: Schema) -> dict[str, str]:
         rows += f"; {counted(counts.missing, 'row')} with missing values dropped"
     if counts.zero_weight:
         rows += f"; {counted(counts.zero_weight, 'row')} of weight zero left out"
-    facts = {
+    if counts.used > schema.rows_with_density:
+        rows += "; {:,} on the lower bound and {:,} on the upper".format(*schema.on_bounds)
+    facts: dict[str, Any] = {
+        "Family": schema.family_note and f"{family.name}, {schema.family_note}",
         "Formula": schema.formula and " ".join(schema.formula.split()),
         "Response": schema.response + (f", with bounds {schema.bounds}" if schema.bounds != (0, 1) else ""),
+        "Squeezed": schema.squeezed
+        and f"y became (y (n - 1) + 1/2) / n, with n = {counts.used:,}, and is predicted so",
         "Weights": schema.weights,
         "Rows": rows,
         "Left out": " ".join(

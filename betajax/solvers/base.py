@@ -49,6 +49,7 @@ class Status(enum.IntEnum):
     OUT_OF_STEPS = 5
     BAD_START = 6  # the objective is not finite there
     UNUSED = 7
+    ASYMPTOTE = 8  # the objective levels off as a parameter runs away
 
 
 class Outcome(NamedTuple):

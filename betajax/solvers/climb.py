@@ -23,6 +23,7 @@ from betajax.solvers.base import (
 
 MAX_EVALUATIONS = 400
 _SUFFICIENT_GAIN = 1e-4
+_FLAT, _SLOW = 1e-9, 40  # a long step that gains this little, after this many evaluations, is on an asymptote
 _SHORTEST_FRACTION = 1e-12
 _LONGEST_STEP = 1.0  # in units of the curvature; longer steps were seen to leap from one basin to another
 _NEWTON_ZONE = 0.3  # a larger decrement is too far from the maximum for the exact curvature to help
@@ -104,12 +105,14 @@ def advance(policy: Policy, direction: Direction, state: Climb, found: Evaluatio
 
     fraction = jnp.where(accepted, 1.0, state.fraction * shrinkage(gain, expected))
     stuck = (fraction < _SHORTEST_FRACTION) | (state.indefinite & ~accepted)
+    far = newton.step @ newton.step > 1e-5 * (1 + trial @ trial)
     status: Any = np.int32(Status.RUNNING)
     for condition, verdict in (  # the last one that holds wins
         (evaluations + 1 >= MAX_EVALUATIONS, Status.OUT_OF_STEPS),
         (stuck, Status.STALLED),
         (stuck & (value == -np.inf), Status.BAD_START),
         (stationary & state.indefinite, Status.NOT_A_MAXIMUM),
+        (moving & (newton.decrement < _FLAT) & (evaluations > _SLOW) & far, Status.ASYMPTOTE),
         (stationary & exact, Status.CONVERGED),
         (merged, Status.MERGED),
     ):

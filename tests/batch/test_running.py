@@ -139,6 +139,7 @@ def test_every_program_lowers_for_cuda(monkeypatch):
     model.approximate()
     model.fit(l1_budget=0.5)
     model.fit(constraints="x <= 0", optimizer="lbfgsb")
+    bj.Model("y ~ x + z + (1 | a) | z", simulated.grouped()).sample(chains=8, draws=25)
     assert lowered == every_program()
 
 

@@ -56,7 +56,7 @@ def oracle(m, family, y, eta, zeta):
     return -((residual / spread) ** 2) / 2 - m.log(spread * slope) - m.log(2 * m.pi) / 2
 
 
-TWO_PREDICTORS = {name: family for name, family in FAMILIES.items() if len(family.submodels) == 2}
+TWO_PREDICTORS = {name: family for name, family in FAMILIES.items() if len(make_family(name).submodels) == 2}
 EVERY = [
     make_family(name, link, spread_link)
     for name, family in TWO_PREDICTORS.items()

@@ -60,7 +60,7 @@ def changed(column, value, rows=3):
         ("y ~ x", FRAME, {"bounds": 5}, "two numbers"),
         ("y ~ x", FRAME, {"family": "Beta"}, "Did you mean 'beta'"),
         ("y ~ x", FRAME, {"family": "logit-normal", "link": "log"}, "link for the logit-normal family"),
-        ("y ~ x", FRAME, {"family": "gaussian", "approximation": "stirling"}, "no gamma function"),
+        ("y ~ x", FRAME, {"family": "gaussian", "approximation": "stirling"}, "offers no approximation"),
     ],
     ids=lambda value: value[:40] if isinstance(value, str) else "",
 )

@@ -1,8 +1,9 @@
 """What a family must supply. A family knows one row; it never sees a design."""
 
 import enum
+import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -11,15 +12,22 @@ import numpy as np
 from jax import Array
 
 from betajax.core.links import POSITIVE_LINKS, Positive, PositiveLink
+from betajax.core.rowwise import over_rows
 from betajax.errors import DataError
 from betajax.wording import require_choice
 
 Predictors = Sequence[np.ndarray]
+NEVER = 1e30  # log odds against an outcome that cannot occur: infinite in effect, but with finite derivatives
 
 
 class Support(enum.Enum):
     OPEN_INTERVAL = enum.auto()  # strictly between the bounds, which default to 0 and 1
+    CLOSED_INTERVAL = enum.auto()  # a density between the bounds, and probabilities on them
     REAL_LINE = enum.auto()  # anything; within the bounds if the user gives them
+
+
+def pairs_of(count: int) -> list[tuple[int, int]]:
+    return list(itertools.combinations_with_replacement(range(count), 2))
 
 
 class RowTerms(NamedTuple):
@@ -27,7 +35,7 @@ class RowTerms(NamedTuple):
 
     loglik: Array
     score: tuple[Array, ...]
-    information: dict[tuple[int, int], Any]  # expected
+    information: dict[tuple[int, int], Any]  # expected, or if that has no closed form, a positive stand-in
     excess: dict[tuple[int, int], Any]  # observed minus expected
 
     def through(self, spread: Positive) -> "RowTerms":
@@ -40,6 +48,18 @@ class RowTerms(NamedTuple):
         excess[1, 1] -= spread.d2log * self.score[1]
         score = (self.score[0], self.score[1] * spread.dlog, *self.score[2:])
         return RowTerms(self.loglik, score, chain(self.information), excess)
+
+    def only(self, kept: Sequence[int]) -> "RowTerms":
+        """The derivatives in some of the predictors. A second derivative that is not listed is zero."""
+
+        def chosen(second: dict[tuple[int, int], Any]) -> dict[tuple[int, int], Any]:
+            return {(k, j): second.get((kept[k], kept[j]), 0.0) for k, j in pairs_of(len(kept))}
+
+        return RowTerms(self.loglik, tuple(self.score[k] for k in kept), chosen(self.information), chosen(self.excess))
+
+    def curvature(self, k: int, j: int, observed: Any = 1.0) -> Any:
+        pair = (min(k, j), max(k, j))
+        return self.information[pair] + observed * self.excess[pair]
 
 
 @dataclass(frozen=True)
@@ -54,21 +74,54 @@ class Family(ABC):
     approximation: str | None = None
 
     name: ClassVar[str]
-    submodels: ClassVar[tuple[str, ...]]
     support: ClassVar[Support] = Support.OPEN_INTERVAL
     links: ClassVar[tuple[str, ...]]  # the first is the default
     approximations: ClassVar[tuple[str, ...]] = ()
     precision_power: ClassVar[float]  # the precision is the spread parameter to this power
-    mean_needs: ClassVar[int]  # how many of the predictors the mean depends on
-    median_needs: ClassVar[int]
+    has_expected_information: ClassVar[bool] = True
+    accuracy: ClassVar[float] = 1e-8  # of `row_terms`, relative; an integral has less than a closed form
+    is_costly: ClassVar[bool] = False  # a row takes tens of times as long as a closed form does
+    gathered_as: ClassVar[str | None] = None  # shows the predictors after the second, all constants, as one submodel
 
     def __post_init__(self) -> None:
         require_choice(f"link for the {self.name} family:", self.link, self.links)
         require_choice(f"{self.submodels[1]} link", self.precision_link, POSITIVE_LINKS)
         if self.approximation is not None:
             if not self.approximations:
-                raise DataError(f"The {self.name} family has no gamma function to approximate. Omit `approximation`.")
+                raise DataError(f"The {self.name} family offers no approximation. Omit `approximation`.")
             require_choice("approximation", self.approximation, self.approximations)
+
+    @property
+    @abstractmethod
+    def submodels(self) -> tuple[str, ...]: ...
+
+    @property
+    def mean_needs(self) -> int:
+        """How many of the predictors the mean depends on."""
+        return len(self.submodels)
+
+    @property
+    def median_needs(self) -> int:
+        return len(self.submodels)
+
+    def settled(self, low: bool, high: bool) -> "Family":
+        """The family for data that does or does not reach each bound, less any submodel that would be infinite."""
+        return self
+
+    @property
+    def limit(self) -> "Family | None":
+        """What the family tends to as its last predictor falls without end, if data inside the bounds can ask that."""
+        return None
+
+    def shown(self, terms: Mapping[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
+        """Coefficients' names as users see them, from the names by predictor."""
+        if self.gathered_as is None or len(terms) == 2:
+            return dict(terms)
+        return dict(list(terms.items())[:2]) | {self.gathered_as: tuple(terms)[2:]}
+
+    def is_density_at(self, y: Any) -> Any:
+        """Whether the likelihood at y is a density, which depends on the units, and not a probability."""
+        return ((y > 0) & (y < 1)) | (self.support is not Support.CLOSED_INTERVAL)
 
     @property
     def spread_link(self) -> PositiveLink:
@@ -93,6 +146,10 @@ class Family(ABC):
     def plain_log_density(self, y: Array, predictors: Sequence[Array]) -> Array:
         """The textbook formula, sharing no code with `row_terms`, for `check_gradients` to differentiate."""
 
+    def excess_per_score(self, predictors: Sequence[Array]) -> tuple[Any, Any, Any] | None:
+        """For bias reduction: the excess at (0, 0) and (0, 1) over the first score, and at (1, 1) over the second."""
+        return None
+
     # Starting values, in JAX.
 
     @abstractmethod
@@ -111,8 +168,12 @@ class Family(ABC):
         """The precision, given the ratio of the sums of `squared_error`'s second and first values."""
         return inverse_dispersion
 
-    def other_targets(self, response: Any) -> tuple[Array, ...]:
-        """A value for each predictor after the second; least squares on it gives that submodel's start."""
+    def start_weights(self, response: Any) -> Any:
+        """How much each row says about the location and the spread, or None if all say the same."""
+        return None
+
+    def other_targets(self, response: Any, average: Callable[[Any], Array]) -> tuple[Any, ...]:
+        """A starting value for each predictor after the second. `average` takes the mean over the rows."""
         return ()
 
     @property
@@ -129,6 +190,17 @@ class Family(ABC):
 
     def precision(self, predictors: Predictors) -> np.ndarray:
         return self.spread_link.inverse(predictors[1]) ** self.precision_power
+
+    def log_density(self, y: np.ndarray, predictors: Predictors) -> np.ndarray:
+        """On a bound of a closed interval, the log-probability."""
+        closed = self.support is Support.CLOSED_INTERVAL
+        possible = ((y >= 0) & (y <= 1) if closed else (y > 0) & (y < 1)) | (self.support is Support.REAL_LINE)
+        values = over_rows(_log_density, self, [np.where(possible, y, 0.5), *predictors])[0]
+        return np.where(~possible | (values < -NEVER / 2), -np.inf, values)
+
+    def point_masses(self, predictors: Predictors) -> tuple[np.ndarray, np.ndarray]:
+        """The probability of each bound."""
+        return np.zeros(len(predictors[0])), np.zeros(len(predictors[0]))
 
     @abstractmethod
     def mean(self, predictors: Predictors) -> np.ndarray: ...
@@ -147,6 +219,10 @@ class Family(ABC):
 
     @abstractmethod
     def simulate(self, generator: np.random.Generator, predictors: Predictors) -> np.ndarray: ...
+
+
+def _log_density(family: Family, columns: Sequence[Array], _: None) -> list[Array]:
+    return [family.row_terms(family.prepare(columns[0]), columns[1:]).loglik]
 
 
 def pulled_inside(y: Array, average: Array) -> Array:

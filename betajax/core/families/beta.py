@@ -1,7 +1,7 @@
 """The beta distribution with mean μ and precision φ. docs/mathematics.md derives the forms used here."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from betajax.core.families import plain
 from betajax.core.families.base import Family, Predictors, RowTerms, pulled_inside
-from betajax.core.links import MEAN_LINKS
+from betajax.core.links import MEAN_LINKS, Mean, Positive
 from betajax.core.special import (
     LOG_2PI,
     STIRLING_REMAINDERS,
@@ -26,39 +26,27 @@ class Response(NamedTuple):
     log_complement: Array
 
 
-class Beta(Family):
-    name = "beta"
-    submodels = ("mean", "precision")
-    links = tuple(MEAN_LINKS)
-    approximations = ("stirling",)
-    precision_power = 1.0
-    mean_needs = 1
-    median_needs = 2
+class Expansion(NamedTuple):
+    """The parts of the log-density and its derivatives that do not depend on y."""
 
-    def prepare(self, y: Array) -> Response:
-        return Response(y, log_of_positive(y), log_of_positive(1 - y))
+    mean: Mean
+    phi: Positive
+    a: Array
+    b: Array
+    at_a: GammaRemainders
+    at_b: GammaRemainders
+    at_phi: GammaRemainders
 
-    def _remainders(self, x: Array, log_x: Array) -> GammaRemainders:
-        return STIRLING_REMAINDERS if self.approximation else gamma_remainders(x, log_x)
+    @property
+    def normaliser(self) -> Array:
+        stirling = 0.5 * (self.phi.log + self.mean.log_mu + self.mean.log_nu - LOG_2PI)
+        return stirling + self.at_phi.log_gamma - self.at_a.log_gamma - self.at_b.log_gamma
 
-    def row_terms(self, response: Response, predictors: Sequence[Array]) -> RowTerms:
-        y, log_y, log_complement = response
-        mean = MEAN_LINKS[self.link].expand(predictors[0])
-        phi = self.spread_link.expand(predictors[1])
-        a, b = mean.mu * phi.value, mean.nu * phi.value
-        at_a = self._remainders(a, mean.log_mu + phi.log)
-        at_b = self._remainders(b, mean.log_nu + phi.log)
-        at_phi = self._remainders(phi.value, phi.log)
-
-        residual = jnp.where(y < 0.5, y - mean.mu, mean.nu - (1 - y))
-        fit_a = a * log_ratio(residual, mean.mu, log_y - mean.log_mu)
-        fit_b = b * log_ratio(-residual, mean.nu, log_complement - mean.log_nu)
-        fit = fit_a + fit_b
-        normaliser = 0.5 * (phi.log + mean.log_mu + mean.log_nu - LOG_2PI) - log_y - log_complement
-        loglik = fit + normaliser + at_phi.log_gamma - at_a.log_gamma - at_b.log_gamma
-
+    def terms(self, loglik: Array, tilt: Array, fit: Array) -> RowTerms:
+        """In η and ln φ. `fit` is a ln(y/μ) + b ln((1 - y)/ν); `tilt` weights its parts by dlog_mu and dlog_nu."""
+        mean, _, a, b, at_a, at_b, at_phi = self
         up, down = mean.dlog_mu, mean.dlog_nu
-        in_mean = up * (fit_a + at_a.digamma) + down * (fit_b + at_b.digamma)
+        in_mean = tilt + up * at_a.digamma + down * at_b.digamma
         in_precision = fit + at_a.digamma + at_b.digamma - at_phi.digamma
         information = {
             (0, 0): up * up * (a + at_a.trigamma) + down * down * (b + at_b.trigamma),
@@ -66,15 +54,62 @@ class Beta(Family):
             (1, 1): at_a.trigamma + at_b.trigamma - at_phi.trigamma,
         }
         excess = {(0, 0): -in_mean * mean.bend, (0, 1): -in_mean, (1, 1): -in_precision}
-        return RowTerms(loglik, (in_mean, in_precision), information, excess).through(phi)
+        return RowTerms(loglik, (in_mean, in_precision), information, excess)
 
-    def plain_log_density(self, y: Array, predictors: Sequence[Array]) -> Array:
+
+class Beta(Family):
+    name = "beta"
+    links = tuple(MEAN_LINKS)
+    approximations: ClassVar[tuple[str, ...]] = ("stirling",)
+    precision_power = 1.0
+
+    @property
+    def submodels(self) -> tuple[str, ...]:
+        return ("mean", "precision")
+
+    @property
+    def mean_needs(self) -> int:
+        return 1
+
+    def prepare(self, y: Array) -> Response:
+        return Response(y, log_of_positive(y), log_of_positive(1 - y))
+
+    def _remainders(self, x: Array, log_x: Array) -> GammaRemainders:
+        return STIRLING_REMAINDERS if self.approximation else gamma_remainders(x, log_x)
+
+    def expansion(self, predictors: Sequence[Array]) -> Expansion:
+        mean, phi = MEAN_LINKS[self.link].expand(predictors[0]), self.spread_link.expand(predictors[1])
+        a, b = mean.mu * phi.value, mean.nu * phi.value
+        at_a, at_b = self._remainders(a, mean.log_mu + phi.log), self._remainders(b, mean.log_nu + phi.log)
+        return Expansion(mean, phi, a, b, at_a, at_b, self._remainders(phi.value, phi.log))
+
+    def row_terms(self, response: Response, predictors: Sequence[Array]) -> RowTerms:
+        y, log_y, log_complement = response
+        at = self.expansion(predictors)
+        mean = at.mean
+        residual = jnp.where(y < 0.5, y - mean.mu, mean.nu - (1 - y))
+        fit_a = at.a * log_ratio(residual, mean.mu, log_y - mean.log_mu)
+        fit_b = at.b * log_ratio(-residual, mean.nu, log_complement - mean.log_nu)
+        loglik = fit_a + fit_b + at.normaliser - log_y - log_complement
+        return at.terms(loglik, mean.dlog_mu * fit_a + mean.dlog_nu * fit_b, fit_a + fit_b).through(at.phi)
+
+    def excess_per_score(self, predictors: Sequence[Array]) -> tuple[Any, Any, Any] | None:
+        mean, phi = self.expansion(predictors)[:2]
+        return -mean.bend, -phi.dlog, -phi.dlog - phi.d2log / phi.dlog
+
+    def plain_shapes(self, predictors: Sequence[Array]) -> tuple[Array, Array, Array]:
+        """-ln B(a, b), a and b, by the textbook formulas."""
+
         def log_gamma(x: Array) -> Array:
             return (x - 0.5) * jnp.log(x) - x + 0.5 * jnp.log(2 * jnp.pi) if self.approximation else lax.lgamma(x)
 
         phi = plain.SPREADS[self.precision_link](predictors[1])
         a, b = (share * phi for share in plain.MEANS[self.link](predictors[0]))
-        return log_gamma(phi) - log_gamma(a) - log_gamma(b) + (a - 1) * jnp.log(y) + (b - 1) * jnp.log1p(-y)
+        return log_gamma(phi) - log_gamma(a) - log_gamma(b), a, b
+
+    def plain_log_density(self, y: Array, predictors: Sequence[Array]) -> Array:
+        normaliser, a, b = self.plain_shapes(predictors)
+        return normaliser + (a - 1) * jnp.log(y) + (b - 1) * jnp.log1p(-y)
 
     def location_of(self, response: Response) -> Array:
         return response.y
@@ -85,7 +120,7 @@ class Beta(Family):
 
     def squared_error(self, response: Response, eta: Array) -> tuple[Array, Array]:
         mu, nu = MEAN_LINKS[self.link].inverse(eta)
-        return (response.y - mu) ** 2, jnp.abs(mu * nu)
+        return (self.location_of(response) - mu) ** 2, jnp.abs(mu * nu)
 
     def precision_from(self, inverse_dispersion: Array) -> Array:
         # The moment estimate subtracts 1, which can leave it negative.
@@ -101,7 +136,7 @@ class Beta(Family):
         eta = predictors[0]
         return link.inverse(eta if link.onto_unit_interval else np.where(eta < 0, eta, np.nan))
 
-    def _shapes(self, predictors: Predictors) -> tuple[np.ndarray, np.ndarray]:
+    def shapes(self, predictors: Predictors) -> tuple[np.ndarray, np.ndarray]:
         (mu, nu), phi = self._shares(predictors), self.precision(predictors)
         tiny = np.finfo(float).tiny  # a shape that underflowed is a point mass, which SciPy accepts only as a limit
         return np.maximum(mu * phi, tiny), np.maximum(nu * phi, tiny)
@@ -116,12 +151,13 @@ class Beta(Family):
     def cdf(self, y: np.ndarray, predictors: Predictors) -> np.ndarray:
         from scipy.special import betainc
 
-        return betainc(*self._shapes(predictors), np.clip(y, 0, 1))
+        return betainc(*self.shapes(predictors), np.clip(y, 0, 1))
 
     def quantile(self, probability: Any, predictors: Predictors) -> np.ndarray:
         from scipy.special import betaincinv
 
-        return betaincinv(*self._shapes(predictors), probability)
+        return betaincinv(*self.shapes(predictors), probability)
 
     def simulate(self, generator: np.random.Generator, predictors: Predictors) -> np.ndarray:
-        return generator.beta(*self._shapes(predictors))
+        # A draw can round to a bound, which this family never reaches.
+        return np.clip(generator.beta(*self.shapes(predictors)), np.finfo(float).tiny, np.nextafter(1, 0))

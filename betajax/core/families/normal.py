@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from betajax.core.compilation import Program
 from betajax.core.families import plain
 from betajax.core.families.base import Family, Predictors, RowTerms, Support, pulled_inside
 from betajax.core.links import MEAN_LINKS
 from betajax.core.quadrature import transformed_normal_moments
+from betajax.core.rowwise import over_rows
 from betajax.core.special import LOG_2PI
 
 
@@ -23,9 +23,15 @@ class Response(NamedTuple):
 
 
 class Normal(Family):
-    submodels = ("mean", "scale")
     precision_power = -2.0
-    median_needs = 1
+
+    @property
+    def submodels(self) -> tuple[str, ...]:
+        return ("mean", "scale")
+
+    @property
+    def median_needs(self) -> int:
+        return 1
 
     def _centre(self, eta: Array) -> tuple[Array, Any, Any]:
         """The normal mean, its derivative in η, and the ratio of its second derivative to its first."""
@@ -43,6 +49,10 @@ class Normal(Family):
         information = {(0, 0): (slope * over_sigma) ** 2, (0, 1): 0.0, (1, 1): 2.0}
         excess = {(0, 0): -in_mean * bend, (0, 1): 2 * in_mean, (1, 1): 2 * in_scale}
         return RowTerms(loglik, (in_mean, in_scale), information, excess).through(sigma)
+
+    def excess_per_score(self, predictors: Sequence[Array]) -> tuple[Any, Any, Any]:
+        sigma = self.spread_link.expand(predictors[1])
+        return -self._centre(predictors[0])[2], 2 * sigma.dlog, 2 * sigma.dlog - sigma.d2log / sigma.dlog
 
     def _plain_normal(self, value: Array, centre: Array, zeta: Array) -> Array:
         return jax.scipy.stats.norm.logpdf(value, centre, plain.SPREADS[self.precision_link](zeta))
@@ -83,9 +93,12 @@ class Normal(Family):
         return self._response_at(predictors[0], self._sigma(predictors) * generator.normal(size=len(predictors[0])))
 
 
-@Program
-def _to_link_scale(link: str, y: Any) -> Array:
-    return MEAN_LINKS[link].forward(y, 1 - y)
+def _forward(link: str, columns: Sequence[Array], _: None) -> list[Array]:
+    return [MEAN_LINKS[link].forward(columns[0], 1 - columns[0])]
+
+
+def to_link_scale(link: str, y: np.ndarray) -> np.ndarray:
+    return y if link == "identity" else over_rows(_forward, link, [np.ravel(y)])[0].reshape(np.shape(y))
 
 
 class LogitNormal(Normal):
@@ -93,7 +106,6 @@ class LogitNormal(Normal):
 
     name = "logit-normal"
     links = tuple(name for name, link in MEAN_LINKS.items() if link.onto_unit_interval)
-    mean_needs = 2
 
     def prepare(self, y: Array) -> Response:
         link = MEAN_LINKS[self.link]
@@ -121,7 +133,7 @@ class LogitNormal(Normal):
     def cdf(self, y: np.ndarray, predictors: Predictors) -> np.ndarray:
         from scipy.special import ndtr
 
-        inside = ndtr((np.asarray(_to_link_scale(self.link, y)) - predictors[0]) / self._sigma(predictors))
+        inside = ndtr((to_link_scale(self.link, y) - predictors[0]) / self._sigma(predictors))
         return np.where(y <= 0, 0.0, np.where(y >= 1, 1.0, inside))
 
 
@@ -131,7 +143,10 @@ class Gaussian(Normal):
     name = "gaussian"
     support = Support.REAL_LINE
     links = ("identity", *MEAN_LINKS)
-    mean_needs = 1
+
+    @property
+    def mean_needs(self) -> int:
+        return 1
 
     def prepare(self, y: Array) -> Response:
         return Response(y, None)

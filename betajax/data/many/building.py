@@ -16,6 +16,7 @@ from betajax.data.expressions import expression
 from betajax.data.many.matrices import LabelledMatrix, as_labelled
 from betajax.data.many.problems import Designs, Grouped, SharedRows
 from betajax.data.many.samples import Aligned, align, is_identifier
+from betajax.data.options import Specification
 from betajax.data.response import Bounds, require_valid_weights
 from betajax.data.tables import Selection, Table
 from betajax.errors import DataError
@@ -82,11 +83,20 @@ def _kept(weights: np.ndarray | None, designs: Designs) -> np.ndarray:
     return np.ones(len(designs.positions)) if weights is None else weights[designs.positions]
 
 
-def many_responses(
-    responses: Any, formula: str, source: Any, family: Family, bounds: Any, weights: Any, matching: Matching
-) -> SharedRows:
+def _common(
+    given: Specification, formula: str | None, designs: Designs, dropped: int
+) -> tuple[Family, Bounds, bool, str | None, Designs, int]:
+    """The fields that every kind of `Problems` has."""
+    if given.row_effects:
+        raise DataError("A batch takes no random effects. Fit each model by itself.")
+    if given.squeeze:
+        raise DataError("A batch does not squeeze. Use a family with mass on the bounds, or transform the responses.")
+    return given.family, given.bounds, given.bounds_given, formula, designs, dropped
+
+
+def many_responses(responses: Any, formula: str, source: Any, given: Specification, matching: Matching) -> SharedRows:
     table = Table(source)
-    weights, weights_name = read_weights(weights, table, source)
+    weights, weights_name = read_weights(given.weights, table, source)
     if (columns := _response_columns(responses, table)) is None:
         aligned = matching.aligned(responses, table.rows, table, source)
     else:
@@ -94,70 +104,55 @@ def many_responses(
         values = np.array([everything.numbers(name) for name in columns]).T
         aligned = Aligned(LabelledMatrix(values, None, pd.Index(columns)), np.arange(table.rows))
     not_predictors = {weights_name, matching.id_column, *pd.Index(table.names).intersection(aligned.names)}
-    response, parts = parse_model(formula, table, family, not_predictors, needs_response=False)
+    response, parts = parse_model(formula, table, given, not_predictors, needs_response=False)
     if response:
         raise DataError(f"With many responses the formula has nothing before its '~'. Remove '{response}'.")
     keep, dropped = _usable(table, [name for part in parts for name in part.columns], weights)
     designs = Designs.from_formula(parts, table, keep, share_transforms=True)
-    return SharedRows(
-        family, Bounds.parse(bounds), bounds is not None, formula, designs, dropped, aligned, _kept(weights, designs)
-    )
+    return SharedRows(*_common(given, formula, designs, dropped), aligned, _kept(weights, designs))
 
 
-def many_weights(
-    formula: str, source: Any, weights: Any, family: Family, bounds: Any, matching: Matching
-) -> SharedRows:
+def many_weights(formula: str, source: Any, given: Specification, matching: Matching) -> SharedRows:
     table = Table(source)
-    aligned = matching.aligned(weights, table.rows, table, source)
-    response, parts = parse_model(formula, table, family, {matching.id_column})
+    aligned = matching.aligned(given.weights, table.rows, table, source)
+    response, parts = parse_model(formula, table, given, {matching.id_column})
     keep, dropped = _usable(
         table, [*expression(response).columns, *(name for part in parts for name in part.columns)], None
     )
     designs = Designs.from_formula(parts, table, keep, share_transforms=True)
     values = numbers_of(response, Selection(table, designs.positions), {})
-    return SharedRows(family, Bounds.parse(bounds), bounds is not None, formula, designs, dropped, values, aligned)
+    return SharedRows(*_common(given, formula, designs, dropped), values, aligned)
 
 
-def from_arrays(
-    Y: Any, given: Sequence[Any], family: Family, bounds: Any, weights: Any, offsets: Mapping[str, Any]
-) -> SharedRows:
-    rows = len(arrays.as_matrix(given[0], "mean", None)[1])
-    matrices: list[Matrix] = arrays.as_matrices(given, offsets, family.submodels, rows)
-    arrays.require_same_index([*given, *offsets.values(), *[weights] * (np.ndim(weights) == 1)])
+def from_arrays(Y: Any, pair: Sequence[Any], offsets: Mapping[str, Any], given: Specification) -> SharedRows:
+    rows, weights = len(arrays.as_matrix(pair[0], "mean", None)[1]), given.weights
+    matrices: list[Matrix] = arrays.as_matrices(pair, given.submodels, offsets, given.family.submodels, rows)
+    arrays.require_same_index(
+        [*pair, *given.submodels.values(), *offsets.values(), *[weights] * (np.ndim(weights) == 1)]
+    )
     in_rows = Matching("rows")
-    responses: Any = in_rows.aligned(Y, rows, None, given[0])
+    responses: Any = in_rows.aligned(Y, rows, None, pair[0])
     if np.ndim(weights) == 2:
-        many = in_rows.aligned(weights, rows, None, given[0])
+        many = in_rows.aligned(weights, rows, None, pair[0])
         designs = Designs.from_matrices(matrices, np.ones(rows, bool))
         if responses.count_models == 1:
             responses = responses.read(0, 1, designs.positions)[0]
         elif responses.count_models != many.count_models:
             raise DataError(f"There are {responses.count_models:,} responses but {many.count_models:,} weight vectors.")
-        return SharedRows(
-            family,
-            Bounds.parse(bounds),
-            bounds is not None,
-            None,
-            designs,
-            rows - len(designs.positions),
-            responses,
-            many,
-        )
+        return SharedRows(*_common(given, None, designs, rows - len(designs.positions)), responses, many)
     vector = np.ones(rows) if weights is None else arrays.as_vector(weights, "weights", rows)
     require_valid_weights(vector, "weights")
     designs = Designs.from_matrices(matrices, vector > 0)
     dropped = int(np.sum(vector != 0)) - len(designs.positions)
-    return SharedRows(
-        family, Bounds.parse(bounds), bounds is not None, None, designs, dropped, responses, _kept(vector, designs)
-    )
+    return SharedRows(*_common(given, None, designs, dropped), responses, _kept(vector, designs))
 
 
-def by_group(formula: str, source: Any, by: str | Sequence[str], family: Family, bounds: Any, weights: Any) -> Grouped:
+def by_group(formula: str, source: Any, by: str | Sequence[str], given: Specification) -> Grouped:
     table, keys = Table(source), [by] if isinstance(by, str) else list(by)
     if not keys:
         raise DataError("Name at least one column to group by.")
-    weights, weights_name = read_weights(weights, table, source)
-    response, parts = parse_model(formula, table, family, {weights_name, *keys})
+    weights, weights_name = read_weights(given.weights, table, source)
+    response, parts = parse_model(formula, table, given, {weights_name, *keys})
     columns = [*keys, *expression(response).columns, *(name for part in parts for name in part.columns)]
     keep, dropped = _usable(table, columns, weights)
     designs = Designs.from_formula(parts, table, keep, share_transforms=False)
@@ -176,7 +171,7 @@ def by_group(formula: str, source: Any, by: str | Sequence[str], family: Family,
     column = expression(response).column
     values = numbers_of(response, rows, {}) if column is None else rows.numbers(column).copy()
     return Grouped(
-        *(family, Bounds.parse(bounds), bounds is not None, formula, designs, dropped),
+        *_common(given, formula, designs, dropped),
         levels[0] if len(keys) == 1 else pd.MultiIndex.from_arrays(levels),
         *(np.argsort(codes, kind="stable"), edges, values, _kept(weights, designs)),
     )

@@ -1,6 +1,6 @@
 """Designs whitened and padded into the shapes that the batch kernel takes."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ from betajax.batch.kernel import Problem
 from betajax.data.encoding import Matrix
 from betajax.data.whitening import whiten
 
-Dropped = Collection[tuple[int, str]]  # (submodel, column name)
+Dropped = Collection[tuple[str, str]]  # (submodel, column name)
 
 
 class Shape(NamedTuple):
@@ -26,34 +26,32 @@ class Shape(NamedTuple):
 
 class PackedDesign(NamedTuple):
     problem: Problem  # without its response and weights
-    names: list[tuple[int, str] | None]  # of each parameter; None where it is inactive
+    names: list[tuple[str, str] | None]  # of each parameter; None where it is inactive
     varying: tuple[int, ...]  # the second submodel's non-constant columns
     leverage: float
     defect: str | None
 
 
-def pack_design(
-    matrices: Sequence[Matrix], family_submodels: Sequence[str], shape: Shape, dropped: Dropped = ()
-) -> PackedDesign:
+def pack_design(matrices: Mapping[str, Matrix], shape: Shape, dropped: Dropped = ()) -> PackedDesign:
     """Columns that are dropped, or that the shape has to spare, become inactive parameters."""
     columns, bases, defects, whitened = [], [], [], []
-    names: list[tuple[int, str] | None] = []
-    for index, (matrix, size) in enumerate(zip(matrices, shape.sizes, strict=True)):
-        kept = [at for at, name in enumerate(matrix.names) if (index, name) not in dropped]
+    names: list[tuple[str, str] | None] = []
+    for (submodel, matrix), size in zip(matrices.items(), shape.sizes, strict=True):
+        kept = [at for at, name in enumerate(matrix.names) if (submodel, name) not in dropped]
         if len(kept) < len(matrix.names):
             matrix = Matrix(tuple(matrix.names[at] for at in kept), matrix.values[:, kept], None)
         basis, values = np.eye(max(size, 1)), np.zeros((max(size, 1), len(matrix.values)))
         if kept:
-            whitening = whiten(matrix, family_submodels[index])
+            whitening = whiten(matrix, submodel)
             defects.append(whitening.defect)
             basis[: len(kept), : len(kept)] = whitening.basis if size else 1 / matrix.values[0, 0]
             values[: len(kept)] = whitening.basis.T @ matrix.values.T
         whitened.append(values)
         columns.append(shape.rows(values).swapaxes(0, 1).copy() if size else None)
         bases.append(basis)
-        names += [(index, name) for name in matrix.names] + [None] * (len(basis) - len(kept))
+        names += [(submodel, name) for name in matrix.names] + [None] * (len(basis) - len(kept))
 
-    offsets = tuple(None if matrix.offset is None else shape.rows(matrix.offset) for matrix in matrices)
+    offsets = tuple(None if matrix.offset is None else shape.rows(matrix.offset) for matrix in matrices.values())
     problem = Problem(None, None, tuple(columns), offsets, tuple(bases), np.array([name is not None for name in names]))
     varying = np.flatnonzero((np.abs(whitened[1].mean(axis=1)) < 0.999) & whitened[1].any(axis=1))
     leverage = (whitened[0] ** 2).sum(axis=0).max() / whitened[0].shape[1]

@@ -31,6 +31,8 @@ class Designs(NamedTuple):
 
     @classmethod
     def from_formula(cls, parts: Sequence[Part], table: Table, keep: np.ndarray, share_transforms: bool) -> "Designs":
+        if any(part.groups for part in parts):
+            raise DataError("A batch takes no random effects. Use the group as a factor, or fit each model by itself.")
         positions = np.flatnonzero(keep)
         if not len(positions):
             raise DataError("No row of the table is complete.")
@@ -87,7 +89,7 @@ class Problems(ABC):
     def _data(self) -> Iterator[np.ndarray]: ...
 
     @property
-    def terms(self) -> dict[str, tuple[str, ...]]:
+    def columns(self) -> dict[str, tuple[str, ...]]:
         return {name: matrix.names for name, matrix in zip(self.family.submodels, self.designs.matrices, strict=True)}
 
     def identity(self) -> dict[str, str]:
@@ -97,7 +99,7 @@ class Problems(ABC):
         return {
             "family and links": repr(self.family),
             "bounds": repr((self.bounds, self.bounds_given)),
-            "formula": repr((self.formula, self.terms)),
+            "formula": repr((self.formula, self.columns)),
             "design": _digest(array for array in design if array is not None),
             "responses or weights": _digest(iter([names])) + _digest(self._data()),
         }

@@ -2,12 +2,11 @@
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
-from betajax.core.likelihood import row_logliks
 from betajax.data.dataset import Dataset
 from betajax.results.bayes.diagnostics import GOOD_PARETO_K, array_stats
+from betajax.results.bayes.predictive import Sampled
 from betajax.results.prediction import in_place
 from betajax.wording import rows_named
 
@@ -28,19 +27,19 @@ class Loo(NamedTuple):
         return f"{warning}elpd {self.elpd:.2f} ± {self.stderr:.2f}, with {size}"
 
 
-def leave_one_out(dataset: Dataset, points: np.ndarray) -> Loo:
-    """One block of rows at a time, so memory does not grow with rows × draws."""
+def leave_one_out(dataset: Dataset, sampled: Sampled) -> Loo:
     from scipy.special import logsumexp
 
-    parts = []
-    for index in range(dataset.packed.rows.used):
-        block = jax.tree.map(lambda values, index=index: values[index], dataset.packed.rows.blocks)
-        used = block.weights > 0
-        logliks = np.asarray(row_logliks(dataset.schema.family, block, points)).T[used]
-        logliks -= block.weights[used, None] * np.log(dataset.schema.bounds.width)
+    parts, family, draws = [], dataset.schema.family, len(sampled.states.params)
+    for rows, predictors in sampled.in_parts():
+        y = dataset.response[rows, None]
+        logliks = family.log_density(np.repeat(y, draws), predictors).reshape(-1, draws)
+        logliks = dataset.weights[rows, None] * (
+            logliks - family.is_density_at(y) * np.log(dataset.schema.bounds.width)
+        )
         smoothed, shape = array_stats().psislw(logliks)
         held_out = logsumexp(smoothed + logliks, axis=1) - logsumexp(smoothed, axis=1)
-        parts.append([held_out, logsumexp(logliks, axis=1) - np.log(len(points)), shape])
+        parts.append([held_out, logsumexp(logliks, axis=1) - np.log(draws), shape])
     held_out, in_sample, shape = np.concatenate(parts, axis=1)
     total, error = held_out.sum(), np.sqrt(len(held_out) * held_out.var())
     spread = (in_place(values, dataset.used) for values in (held_out, shape))

@@ -5,22 +5,25 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 
-from betajax.core.likelihood import split
 from betajax.data.dataset import Dataset
-from betajax.data.schema import NewRows, Schema
+from betajax.data.schema import Schema
 from betajax.errors import DataError
 from betajax.files import PathLike, import_extra
-from betajax.results import prediction, storage
-from betajax.results.bayes import plots, predictive
+from betajax.results import storage
+from betajax.results.bayes import plots
 from betajax.results.bayes.diagnostics import GOOD_PARETO_K, GOOD_RHAT, Mixing, array_stats
 from betajax.results.bayes.loo import Loo, leave_one_out
-from betajax.results.fit import missing_training
+from betajax.results.bayes.predictive import RandomDraws, Sampled, States, thinned
 from betajax.results.inference import require_level
 from betajax.results.labels import as_dicts, by_submodel, full_index
+from betajax.results.prediction import Offsets, Predictive
+from betajax.results.random_effects import as_records, effect_index, effect_tables, require_effects
 from betajax.results.summary import Section, Summary, model_facts, number, submodel_title
+from betajax.results.training import required
 from betajax.wording import require_choice
 
 _ENOUGH_ESS = 400
@@ -36,7 +39,7 @@ _FORMATS = {
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Posterior:
+class Posterior(Predictive):
     """`params` is (chains, draws, parameters), with all submodels joined. An approximation has one chain."""
 
     schema: Schema
@@ -47,11 +50,12 @@ class Posterior:
     pareto_k: float | None = None  # an approximation's check of its own accuracy
     notes: tuple[str, ...] = ()
     dataset: Dataset | None = None
+    random: RandomDraws | None = None
 
     @property
     def draws(self) -> dict[str, np.ndarray]:
         """By submodel, (chains, draws, terms), with the terms of `terms`."""
-        return dict(zip(self.schema.terms, split(self.params, self.schema.sizes), strict=True))
+        return self.schema.by_submodel(self.params)
 
     @property
     def terms(self) -> dict[str, tuple[str, ...]]:
@@ -68,7 +72,12 @@ class Posterior:
 
     @cached_property
     def mixing(self) -> Mixing:
-        return Mixing.of(self.params)
+        """Of the coefficients, then of any random effects' standard deviations."""
+        return Mixing.of(self._monitored)
+
+    @property
+    def _monitored(self) -> np.ndarray:
+        return self.params if self.random is None else np.concatenate([self.params, self.random.sd], axis=-1)
 
     @property
     def converged(self) -> bool:
@@ -85,16 +94,38 @@ class Posterior:
             f"{self.mixing.least_ess:,.0f} (good from {_ENOUGH_ESS}). Take more draws, or use stronger priors."
         )
 
-    def table(self, level: float = 0.95) -> pd.DataFrame:
-        """Means, central intervals and, for the sampler, its diagnostics, by (submodel, term)."""
+    def _table(self, level: float, part: slice, index: pd.Index) -> pd.DataFrame:
         require_level(level)
-        lower, upper = np.quantile(self.params, [(1 - level) / 2, (1 + level) / 2], axis=(0, 1))
-        columns = {"mean": self.params.mean(axis=(0, 1)), "sd": self.params.std(axis=(0, 1), ddof=1)}
-        columns |= {"lower": lower, "upper": upper}
+        draws = self._monitored[..., part]
+        lower, upper = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=(0, 1))
+        columns = {
+            "mean": draws.mean(axis=(0, 1)),
+            "sd": draws.std(axis=(0, 1), ddof=1),
+            "lower": lower,
+            "upper": upper,
+        }
         if self.pareto_k is None:
             with np.errstate(all="ignore"):
-                columns |= {"mcse": array_stats().mcse(self.params, chain_axis=0, draw_axis=1), **self.mixing._asdict()}
-        return pd.DataFrame(columns, full_index(self.schema))
+                columns["mcse"] = array_stats().mcse(draws, chain_axis=0, draw_axis=1)
+            columns |= {key: values[part] for key, values in self.mixing._asdict().items()}
+        return pd.DataFrame(columns, index)
+
+    def table(self, level: float = 0.95) -> pd.DataFrame:
+        """Means, central intervals and, for the sampler, its diagnostics, by (submodel, term)."""
+        return self._table(level, slice(self.params.shape[-1]), full_index(self.schema))
+
+    def variance_components(self, level: float = 0.95) -> pd.DataFrame:
+        """As `table`, for each random effect's standard deviation, by (submodel, group)."""
+        require_effects(self.random)
+        return self._table(level, slice(self.params.shape[-1], None), effect_index(self.schema))
+
+    @property
+    def effects(self) -> dict[str, dict[str, pd.DataFrame]]:
+        """By submodel and group: each level's posterior mean and standard deviation. Row effects are not kept."""
+        draws = require_effects(self.random).states.effects
+        return effect_tables(
+            self.schema, [one if one is None else np.array([one.mean(0), one.std(0)]) for one in draws]
+        )
 
     def summary(self, level: float = 0.95) -> Summary:
         chains, count, _ = self.params.shape
@@ -106,11 +137,16 @@ class Posterior:
             facts["Pareto k"] = f"{self.pareto_k:.2f} (good below {GOOD_PARETO_K})"
         table = self.table(level)
         header = ["", *({"lower": f"{100 * level:g}% low", "upper": "high"}.get(key, key) for key in table)]
+        if self.random:
+            table = pd.concat([table, self.variance_components(level)])
         cells = iter(zip(*(map(_FORMATS.get(key, number), table[key]) for key in table), strict=True))
         sections = [
             Section(submodel_title(self.schema, submodel), header, [[name, *next(cells)] for name in names])
             for submodel, names in self.schema.terms.items()
         ]
+        if self.random:
+            rows = [[": ".join(pair), *next(cells)] for pair in effect_index(self.schema)]
+            sections.append(Section("Random intercepts' standard deviations", header, rows))
         title = f"{self.schema.family.name.capitalize()} regression by {self.method}"
         return Summary.of(f"{self._verdict()}\n{title}".strip(), facts, sections, self.notes)
 
@@ -124,6 +160,7 @@ class Posterior:
             "rows": self.schema.counts._asdict(),
             "method": self.method,
             **{key: as_dicts(self.schema, table[key].to_numpy()) for key in table},
+            "random": as_records(self.variance_components(level)) if self.random else [],
             "acceptance": dict(self.acceptance),
             "pareto_k": self.pareto_k,
             "notes": list(self.notes),
@@ -132,34 +169,24 @@ class Posterior:
     def __repr__(self) -> str:
         return f"<{'' if self.converged else 'NOT CONVERGED '}betajax.Posterior {self.schema}, by {self.method}>"
 
-    def _training(self, purpose: str) -> Dataset:
-        if self.dataset is None:
-            raise missing_training(purpose)
-        return self.dataset
+    def _dataset(self, purpose: str) -> Dataset:
+        return required(self.dataset, purpose)
 
-    def _rows(self, new: Any, needed: int, offsets: Mapping[str, Any] | None) -> NewRows:
-        return (
-            self._training("Predicting without new rows").as_new_rows()
-            if new is None
-            else self.schema.read(new, needed, offsets)
-        )
+    def _needed(self, what: str) -> int:
+        return super()._needed("quantile" if what == "median" else what)
 
-    def predict(
-        self,
-        new: Any = None,
-        what: str = "mean",
-        *,
-        q: Any = None,
-        offsets: Mapping[str, Any] | None = None,
-        seed: int = 0,
-    ) -> np.ndarray:
-        """As `Fit.predict`, but for the posterior predictive distribution, from up to 4,000 draws."""
-        needed = prediction.predictors_needed(self.schema.family, "quantile" if what == "median" else what)
-        probabilities, rows = prediction.probabilities(what, q), self._rows(new, needed, offsets)
-        values = predictive.predict(
-            self.schema, rows, predictive.thinned(self.params, _DRAWS_FOR_ROWS), what, probabilities, seed
+    def distribution(
+        self, new: Any, needed: int, offsets: Offsets, seed: int = 0, most: int = _DRAWS_FOR_ROWS
+    ) -> tuple[Sampled, np.ndarray]:
+        """The posterior predictive distribution, from up to `most` draws."""
+        if new is None:
+            rows = self._dataset("Predicting without new rows").as_new_rows()
+        else:
+            rows = self.schema.read(new, needed, offsets)
+        states = (
+            self.random.states.thinned(most) if self.random else States(thinned(self.params, most), np.empty(0), [])
         )
-        return prediction.checked_in_place(self.schema, values, rows.complete, what)
+        return Sampled.of(self.schema, rows, states, seed), rows.complete
 
     def predict_interval(
         self, new: Any = None, level: float = 0.95, *, offsets: Mapping[str, Any] | None = None, seed: int = 0
@@ -171,21 +198,24 @@ class Posterior:
 
     def loo(self) -> Loo:
         """PSIS leave-one-out cross-validation, from up to 4,000 draws."""
-        dataset = self._training("Leave-one-out")
+        dataset = self._dataset("Leave-one-out")
         if self.pareto_k is not None and not self.converged:
             raise DataError(
                 f"Leave-one-out needs draws from the posterior, but this approximation is {self._verdict()}"
             )
-        return leave_one_out(
-            dataset, np.linalg.solve(dataset.basis, predictive.thinned(self.params, _DRAWS_FOR_ROWS).T).T
-        )
+        if any(not effect.columns for effect in self.schema.effects):
+            raise DataError(
+                "Leaving a row out also frees its row effect, which reweighting cannot do. Use bj.evaluate."
+            )
+        return leave_one_out(dataset, self.distribution(None, len(self.schema.sizes), None)[0])
 
     def _panels(self, terms: Sequence[str] | None) -> tuple[np.ndarray, list[str]]:
         names = [".".join(pair) for pair in full_index(self.schema)]
+        names += [f"sd.{submodel}.{group}" for submodel, group in effect_index(self.schema)]
         chosen = names[:_MOST_PANELS] if not terms else [terms] if isinstance(terms, str) else list(terms)
         for name in chosen:
             require_choice("coefficient", name, names)
-        return self.params[..., [names.index(name) for name in chosen]], chosen
+        return self._monitored[..., [names.index(name) for name in chosen]], chosen
 
     def plot_trace(self, terms: Sequence[str] | None = None) -> Any:
         """`terms` are named as "mean.x". The default is the first 24."""
@@ -196,14 +226,8 @@ class Posterior:
 
     def plot_predictive(self, seed: int = 0) -> Any:
         """The response's histogram against those of 100 data sets simulated from the posterior."""
-        dataset, generator = self._training("A predictive check"), np.random.default_rng(seed)
-        params = predictive.thinned(self.params, _REPLICATES)
-        replicated = predictive.over_draws(
-            self.schema,
-            dataset.as_new_rows(),
-            params,
-            lambda at: predictive.simulated(self.schema, at, len(params), generator),
-        )
+        dataset = self._dataset("A predictive check")
+        replicated = self.simulate(draws=_REPLICATES, seed=seed)[dataset.used]
         return plots.predictive_check(self.schema.bounds.from_unit(dataset.response), replicated, self.schema.response)
 
     def to_arviz(self) -> Any:
@@ -211,14 +235,19 @@ class Posterior:
         arviz = import_extra("arviz_base", "arviz", "Exporting to ArviZ")
         dims = {submodel: [f"{submodel}_term"] for submodel in self.schema.terms}
         coords = {f"{submodel}_term": list(names) for submodel, names in self.schema.terms.items()}
-        return arviz.from_dict({"posterior": self.draws}, coords=coords, dims=dims)
+        draws = self.draws
+        if self.random:
+            draws["random_sd"], dims["random_sd"] = self.random.sd, ["effect"]
+            coords["effect"] = [": ".join(pair) for pair in effect_index(self.schema)]
+        return arviz.from_dict({"posterior": draws}, coords=coords, dims=dims)
 
     def save(self, path: PathLike) -> None:
         """Write every draw as JSON, atomically. The training rows are not included."""
         content = {
             name: getattr(self, name) for name in ("params", "method", "prior", "acceptance", "pareto_k", "notes")
         }
-        storage.require_loadable(self.params.size)
+        content["random"] = self.random and self.random._asdict()
+        storage.require_loadable(self.params.size + sum(one.size for one in jax.tree.leaves(self.random)))
         storage.save(path, "posterior", self.schema, content)
 
     @classmethod
@@ -232,4 +261,7 @@ class Posterior:
             {str(move): float(rate) for move, rate in content["acceptance"].items()},
             None if k is None else float(k),
             tuple(map(str, content["notes"])),
+            random=RandomDraws.from_stored(schema, content["random"], len(chains), len(chains[0]))
+            if schema.effects
+            else None,
         )

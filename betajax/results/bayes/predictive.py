@@ -1,12 +1,15 @@
-"""Predictions that average over draws. Rows go a few at a time, so memory does not grow with rows × draws."""
+"""The posterior predictive distribution. Rows go a few at a time, so memory does not grow with rows × draws."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from betajax.core.likelihood import split
 from betajax.data.schema import NewRows, Schema
-from betajax.results.prediction import compute
+from betajax.results import storage
+from betajax.results.distribution import Components, Mixture, draw_unknown
 
 _VALUES_AT_ONCE = 1 << 19
 
@@ -17,42 +20,82 @@ def thinned(draws: np.ndarray, most: int) -> np.ndarray:
     return flat[np.linspace(0, len(flat) - 1, min(most, len(flat))).astype(int)]
 
 
-def _predictors(schema: Schema, rows: NewRows, params: np.ndarray) -> Iterator[list[np.ndarray]]:
-    """For a few rows at a time, each submodel's predictor as (rows, draws), flattened."""
-    step = max(_VALUES_AT_ONCE // len(params), 1)
-    for start in range(0, max(len(rows.matrices[0].values), 1), step):
-        some = slice(start, start + step)
-        yield [
-            (matrix.values[some] @ coef.T + (0.0 if matrix.offset is None else matrix.offset[some, None])).ravel()
-            for matrix, coef in zip(rows.matrices, split(params, schema.sizes), strict=False)
+class States(NamedTuple):
+    """Joint draws, as rows, of everything that a prediction needs."""
+
+    params: np.ndarray
+    sd: np.ndarray
+    effects: list[np.ndarray | None]  # None for row effects
+
+    def thinned(self, most: int) -> "States":
+        effects = [None if one is None else thinned(one, most) for one in self.effects]
+        return States(thinned(self.params, most), thinned(self.sd, most), effects)
+
+
+class RandomDraws(NamedTuple):
+    sd: np.ndarray  # (chains, draws, effects)
+    states: States
+
+    @classmethod
+    def from_stored(cls, schema: Schema, content: Mapping[str, Any], chains: int, draws: int) -> "RandomDraws":
+        (params, sd, effects), count = content["states"], len(schema.effects)
+        levels = [
+            storage.array(own, len(sd), len(effect.levels)) if effect.columns else None
+            for effect, own in zip(schema.effects, effects, strict=True)
         ]
+        states = States(storage.array(params, len(sd), sum(schema.sizes)), storage.array(sd, len(sd), count), levels)
+        return cls(storage.array(content["sd"], chains, draws, count), states)
 
 
-def over_draws(
-    schema: Schema, rows: NewRows, params: np.ndarray, summarise: Callable[[Sequence[np.ndarray]], np.ndarray]
-) -> np.ndarray:
-    with np.errstate(all="ignore"):
-        return np.concatenate([summarise(predictors) for predictors in _predictors(schema, rows, params)])
+@dataclass(frozen=True)
+class Sampled(Mixture):
+    """An equal mixture over draws. An effect that is not known takes the normal's quantiles, one for each draw."""
 
+    schema: Schema
+    rows: NewRows
+    states: States
+    seed: int
 
-def simulated(
-    schema: Schema, predictors: Sequence[np.ndarray], draws: int, generator: np.random.Generator
-) -> np.ndarray:
-    return schema.bounds.from_unit(schema.family.simulate(generator, predictors)).reshape(-1, draws)
+    @classmethod
+    def of(cls, schema: Schema, rows: NewRows, states: States, seed: int) -> "Sampled":
+        return cls(schema.family, [np.empty(len(one.values)) for one in rows.matrices], schema, rows, states, seed)
 
+    def _at(self, rows: Any, draws: Any, unknown: Sequence[np.ndarray]) -> list[np.ndarray]:
+        parts = zip(self.rows.matrices, split(self.states.params[draws], self.schema.sizes), strict=False)
+        predictors = [
+            one.values[rows] @ coef.T + (0.0 if one.offset is None else one.offset[rows, None]) for one, coef in parts
+        ]
+        for c, (effect, codes, known) in enumerate(
+            zip(self.schema.effects, self.rows.codes, self.states.effects, strict=True)
+        ):
+            if effect.predictor < len(predictors):
+                seen = 0.0 if known is None else known[draws][:, np.maximum(codes[rows], 0)].T
+                predictors[effect.predictor] += np.where(
+                    codes[rows, None] < 0, self.states.sd[draws, c] * unknown[c], seen
+                )
+        return predictors
 
-def predict(
-    schema: Schema, rows: NewRows, params: np.ndarray, what: str, q: np.ndarray | None, seed: int
-) -> np.ndarray:
-    """The predictive distribution's mean, variance, median or quantiles, or another quantity's posterior mean."""
-    generator = np.random.default_rng(seed)
+    def components(self, sharp: bool) -> tuple[np.ndarray, Components]:
+        from scipy.special import ndtri
 
-    def summarise(predictors: Sequence[np.ndarray]) -> np.ndarray:
-        def each(kind: str) -> np.ndarray:
-            return compute(schema, predictors, kind, None).reshape(-1, len(params))
+        count, generator = len(self.states.params), np.random.default_rng(self.seed)
+        scores = [generator.permutation(ndtri((np.arange(count) + 0.5) / count)) for _ in self.schema.effects]
+        return np.full(count, 1 / count), lambda rows: self._at(rows, slice(None), scores)
 
-        if what in ("median", "quantile"):
-            return np.quantile(simulated(schema, predictors, len(params), generator), 0.5 if q is None else q, axis=1).T
-        return each(what).mean(axis=1) + (each("mean").var(axis=1) if what == "variance" else 0.0)
+    def in_parts(self) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
+        """A few rows, and their predictors under every draw, flattened."""
+        weights, components = self.components(sharp=True)
+        for rows in np.array_split(np.arange(len(self)), len(self) * len(weights) // _VALUES_AT_ONCE + 1):
+            yield rows, [one.ravel() for one in components(rows)]
 
-    return over_draws(schema, rows, params, summarise)
+    def quantile(self, probability: np.ndarray) -> np.ndarray:
+        """Of one simulated response per draw. The probabilities are the same for every row."""
+        generator, count = np.random.default_rng(self.seed), len(self.states.params)
+        parts = (self.family.simulate(generator, at).reshape(-1, count) for _, at in self.in_parts())
+        wanted = probability.reshape(probability.shape[:-1])
+        return np.concatenate([np.quantile(values, wanted, axis=1) for values in parts], axis=-1)
+
+    def simulate(self, generator: np.random.Generator) -> np.ndarray:
+        unknown = [draw_unknown(generator, codes)[:, None] for codes in self.rows.codes]
+        draw = generator.integers(len(self.states.params), size=1)
+        return self.family.simulate(generator, [one[:, 0] for one in self._at(slice(None), draw, unknown)])

@@ -1,0 +1,84 @@
+"""The options that describe a model, whichever way its data comes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypedDict
+
+from betajax.core.families import FAMILIES, Family, make_family
+from betajax.data.response import Bounds
+from betajax.errors import DataError
+from betajax.wording import quoted, require_choice
+
+
+class ModelOptions(TypedDict, total=False):
+    """`Model` documents them."""
+
+    family: str | None
+    link: str | None
+    precision_link: str
+    bounds: tuple[float, float] | None
+    weights: Any
+    approximation: str | None
+    nodes: int | None
+    squeeze: bool
+    submodels: Mapping[str, Any] | None
+    row_effects: str | Sequence[str]
+
+
+class Specification(NamedTuple):
+    """Checked options. The family has all its submodels, until it is settled on the data."""
+
+    family: Family
+    family_given: bool
+    bounds: Bounds
+    bounds_given: bool
+    weights: Any
+    squeeze: bool
+    submodels: Mapping[str, Any]  # for the predictors after the second: terms, or with arrays a design
+    row_effects: tuple[int, ...]  # which of the first two predictors have them
+
+    @classmethod
+    def of(cls, options: ModelOptions) -> "Specification":
+        for name in options:
+            require_choice("option", name, ModelOptions.__annotations__)
+        named, nodes = options.get("family") not in (None, "auto"), options.get("nodes")
+        family = make_family(
+            options["family"] or "" if named else "beta" if nodes is None else "extended-beta",
+            options.get("link"),
+            options.get("precision_link", "log"),
+            options.get("approximation"),
+            nodes,
+        )
+        bounds, effects = options.get("bounds"), options.get("row_effects") or ()
+        effects = [effects] if isinstance(effects, str) else effects
+        for submodel in effects:
+            require_choice("submodel for row effects", submodel, family.submodels[:2])
+        return cls(
+            family,
+            named or nodes is not None or family.approximation is not None,
+            Bounds.parse(bounds),
+            bounds is not None,
+            options.get("weights"),
+            bool(options.get("squeeze")),
+            _checked_submodels(family, options.get("submodels")),
+            tuple(sorted(set(map(family.submodels.index, effects)))),
+        )
+
+    def for_data_on_a_bound(self) -> "Specification":
+        if self.family_given or self.squeeze:
+            return self
+        return self._replace(family=FAMILIES["extended-beta"](self.family.link, self.family.precision_link))
+
+
+def _checked_submodels(family: Family, given: Any) -> Mapping[str, Any]:
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping):
+        raise DataError("Give `submodels` as a dict, such as {'zero': 'x', 'one': 'x + z'}.")
+    if given and (family.gathered_as or len(family.submodels) == 2):
+        raise DataError(
+            f"The {family.name} family takes no terms for {quoted(given)}. The first two submodels' terms go in the "
+            "formula; `submodels` is for inflated-beta's 'zero' and 'one', and extended-beta's 'exceedance'."
+        )
+    for name in given:
+        require_choice("submodel", name, family.submodels[2:])
+    return given

@@ -1,0 +1,1 @@
+"""Random effects: marginal likelihood by Laplace and quadrature, and a Gibbs sampler."""
