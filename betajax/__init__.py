@@ -13,9 +13,11 @@ if TYPE_CHECKING:
     from betajax.linear import least_squares
     from betajax.many import Batch
     from betajax.model import Model, check_gradients, load
+    from betajax.results.analysis.comparison import compare
     from betajax.results.batch import BatchResult
     from betajax.results.bayes.posterior import Posterior
     from betajax.results.fit import Fit
+    from betajax.validation import evaluate
 
 __version__ = "0.1.0"
 __all__ = [
@@ -31,7 +33,9 @@ __all__ = [
     "Normal",
     "Posterior",
     "check_gradients",
+    "compare",
     "enable_compilation_cache",
+    "evaluate",
     "least_squares",
     "load",
     "read_table",
@@ -47,6 +51,8 @@ _HOMES = {
     "Posterior": "results.bayes.posterior",
     "check_gradients": "model",
     "enable_compilation_cache": "core.compilation",
+    "compare": "results.analysis.comparison",
+    "evaluate": "validation",
     "least_squares": "linear",
     "load": "model",
     "read_table": "data.reading",

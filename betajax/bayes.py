@@ -111,6 +111,7 @@ def _with_effects(
 
     problem, units = mixed_problem(dataset)
     on_sd = given.get("random") if isinstance(given, Mapping) else None
+    on_sd = on_sd.get("*", on_sd) if isinstance(on_sd, Mapping) else on_sd
     if on_sd is not None and not (isinstance(on_sd, Normal) and on_sd.mean == 0):
         raise DataError("The prior for 'random' must be bj.Normal(scale), which is half-normal on each deviation.")
     if proposal != "auto":

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from betajax.core.devices import local_devices
 from betajax.data.arrays import as_floats
 from betajax.data.dataset import Dataset
 from betajax.errors import DataError
@@ -24,12 +25,12 @@ class Search(NamedTuple):
     rank: str
     cov: str
     seed: int
-    devices: list[Any]
+    device: str
 
     def run(self, dataset: Dataset) -> Outcome:
         method, starts = choose_method(dataset.schema.family, self.optimizer), self.starts
         starts = starts[:, : len(dataset.basis)] if isinstance(starts, np.ndarray) else starts
-        return maximize(method, dataset.packed, starts, self.seed, self.devices)
+        return maximize(method, dataset.packed, starts, self.seed, local_devices(self.device))
 
 
 def _best_peak(outcome: Outcome) -> float:

@@ -19,7 +19,6 @@ CONSTRAINTS = 10_000
 LAGUERRE_NODES = 1_000
 VARIANCE_COMPONENTS = 20
 CROSSED_LEVELS = 6_000  # of all random intercepts but those of the grouping with the most levels
-BOOTSTRAP_CELLS = 2_000_000_000  # rows × replicates
 SIMULATED_CELLS = 500_000_000  # rows × draws
 FOLDS = 1_000
 PATH_FITS = 100_000  # budgets × folds

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from betajax import limits
-from betajax.core.devices import local_devices
+from betajax.core.devices import DEVICES, local_devices
 from betajax.core.families import Family
 from betajax.core.likelihood import evaluate
 from betajax.data.dataset import Dataset, dataset_from_arrays, dataset_from_formula
@@ -28,6 +28,7 @@ if TYPE_CHECKING:  # the other estimators are imported on use, since start-up ti
     from betajax.results.selection import Selected
 
 _ROWS_FOR_A_GPU = 100_000
+_COVARIANCES = {"observed": "observed", "expected": "expected", "sandwich": "observed", "sandwich-expected": "expected"}
 
 
 def require_fit_options(family: Family, optimizer: str, cov: str, rank: str, seed: int) -> None:
@@ -100,7 +101,9 @@ class Model:
         *,
         starts: Any = "auto",
         optimizer: str = "auto",
-        cov: str = "observed",
+        cov: str | None = None,
+        cluster: Any = None,
+        bias: str | None = None,
         rank: str = "mass",
         seed: int = 0,
         device: str = "auto",
@@ -112,15 +115,43 @@ class Model:
 
         starts: "auto", how many to use, or your own: one set of coefficients shaped like `fit.coef`, or a list.
         optimizer: "auto", "newton" or "lbfgs", or "lbfgsb" for constraints that are simple bounds.
-        cov: standard errors from the "observed" or the "expected" information.
+        cov: standard errors from the "observed" information (the default) or the "expected" (the default with `bias`),
+            or from a "sandwich" of the first or a "sandwich-expected" of the second.
+        cluster: a column's name or one label per row, for a sandwich over those clusters.
+        bias: "correct" or "reduce" the estimate's small-sample bias.
         rank: of several maxima, take the one with the most "mass" or the highest "loglik".
         device: "cpu", "gpu", or "auto", which takes the GPUs, if there are any, from 100,000 rows.
         l1_budget: by submodel, a limit on the sum of absolute standardised coefficients. A number is the mean's.
         exempt: terms that are outside the budget, as the intercepts are.
         constraints: linear ones on named coefficients, such as "a + b = 1" or "precision.z >= 0".
         """
-        require_fit_options(self.dataset.schema.family, "auto" if optimizer == "lbfgsb" else optimizer, cov, rank, seed)
-        dataset, devices = self.dataset, self._devices(device)
+        cov = ("expected" if bias else "observed") if cov is None else cov
+        require_choice("cov", cov, _COVARIANCES)
+        information, dataset = _COVARIANCES[cov], self.dataset
+        require_fit_options(
+            dataset.schema.family, "auto" if optimizer == "lbfgsb" else optimizer, information, rank, seed
+        )
+        search = Search(self._starts(starts), optimizer, rank, information, seed, self._device(device))
+        sandwich = cov != information or cluster is not None
+        if bias is None and not sandwich:
+            return self._maximum(search, l1_budget, exempt, constraints)
+
+        from betajax.results.analysis import robust
+
+        dataset.require_no_effects("A sandwich" if sandwich else "Bias correction")
+        if l1_budget is not None or (bias is not None and len(constraints)):
+            raise DataError(
+                "An L1 budget goes with neither `bias` nor a sandwich, and constraints do not go with `bias`."
+            )
+        if bias is not None:
+            require_choice("bias", bias, robust.METHODS)
+            robust.require_bias_formula(dataset)
+        fit = self._maximum(search, l1_budget, exempt, constraints)
+        fit = fit if bias is None else robust.with_less_bias(fit, bias)
+        return robust.with_sandwich(fit, cluster) if sandwich else fit
+
+    def _maximum(self, search: Search, l1_budget: Any, exempt: Any, constraints: Any) -> Fit:
+        dataset, (starts, optimizer, rank, cov, seed, device) = self.dataset, search
         has_constraints = len(constraints) > 0 or optimizer == "lbfgsb"
         if (has_constraints or l1_budget is not None or dataset.schema.effects) and device == "gpu":
             raise DataError(
@@ -133,14 +164,14 @@ class Model:
                 )
             from betajax.sparse import fit_within_budget
 
-            return fit_within_budget(dataset, exempt, l1_budget, self._starts(starts), seed)
+            return fit_within_budget(dataset, exempt, l1_budget, starts, seed)
         if len(exempt):
             raise DataError("`exempt` names terms outside an L1 budget, but no budget was given.")
         if has_constraints:
             from betajax.constrained import fit_constrained
 
-            return fit_constrained(dataset, constraints, self._starts(starts), optimizer, rank, cov, seed)
-        return fit_by_likelihood(Search(self._starts(starts), optimizer, rank, cov, seed, devices), dataset)
+            return fit_constrained(dataset, constraints, starts, optimizer, rank, cov, seed)
+        return fit_by_likelihood(search, dataset)
 
     def select(
         self,
@@ -189,7 +220,9 @@ class Model:
         require_whole("number of chains", chains, least=1)
         if self.dataset.schema.effects and device == "gpu":
             raise DataError("The sampler for random effects runs on the CPU. Use device 'auto' or 'cpu'.")
-        return bayes.sample(self.dataset, prior, chains, draws, proposal, seed, self._devices(device, chains), progress)
+        return bayes.sample(
+            self.dataset, prior, chains, draws, proposal, seed, local_devices(self._device(device, chains)), progress
+        )
 
     def approximate(
         self, method: str = "variational", *, prior: Any = None, draws: int = 4000, seed: int = 0, device: str = "auto"
@@ -197,11 +230,12 @@ class Model:
         """A Gaussian approximation of the posterior: "variational" (full-rank), "mean-field" or "laplace"."""
         from betajax import bayes
 
-        return bayes.approximate(self.dataset, method, prior, draws, seed, self._devices(device))
+        return bayes.approximate(self.dataset, method, prior, draws, seed, local_devices(self._device(device)))
 
-    def _devices(self, device: str, copies: int = 1) -> list[Any]:
+    def _device(self, device: str, copies: int = 1) -> str:
         small = device == "auto" and copies * self.dataset.schema.counts.used < _ROWS_FOR_A_GPU
-        return local_devices("cpu" if small else device)
+        require_choice("device", device, DEVICES)
+        return "cpu" if small else device
 
     def _starts(self, starts: Any) -> int | np.ndarray | None:
         parameters = len(self.dataset.basis)

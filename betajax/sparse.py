@@ -11,8 +11,9 @@ import pandas as pd
 from betajax import limits
 from betajax.core.design import Constant
 from betajax.data.dataset import Dataset
+from betajax.data.folds import assign_folds
 from betajax.data.priors import natural_scale
-from betajax.data.standardised import Standardised, assign_folds, standardise
+from betajax.data.standardised import Standardised, standardise
 from betajax.errors import DataError, FitError
 from betajax.estimators.l1_path import Lane, Path, Route, lane_width, trace_paths
 from betajax.estimators.maximum_likelihood import starting_points
@@ -197,14 +198,12 @@ def select(
     seed: int,
 ) -> Selected:
     require_choice("rule", rule, ("one-se", "best"))
-    require_whole("seed", seed, least=0)
     dataset.require_no_effects("An L1 budget")
     data = standardise(dataset, exempt)
     paths = Paths(data)
     if not paths.budgeted.any():
         raise DataError("There is nothing to select: every term is an intercept or exempt.")
-    codes = assign_folds(dataset, folds, groups, seed)
-    limits.require_within(limits.FOLDS, codes.max() + 1, "The number of folds", "Use fewer.")
+    codes = assign_folds(dataset, folds, groups, seed).codes
     masks = codes == np.arange(codes.max() + 1)[:, None]
     scored = data.weights * _can_be_scored(dataset, codes)
     lanes = [*(paths.lane(data.weights * ~mask, scored * mask) for mask in masks), paths.lane(data.weights)]

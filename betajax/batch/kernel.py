@@ -27,6 +27,7 @@ class Job(NamedTuple):
     method: Method
     rank: str
     observed: bool
+    tests: bool = True  # whether the small-sample correction is wanted
     lanes: int = 1  # how many models advance together
 
 
@@ -70,6 +71,8 @@ def _lacks_rank(rows: Rows, used: Array) -> Any:
 
 
 def _correction(job: Job, likelihood: Likelihood, problem: Problem, point: Array, used: Array) -> Any:
+    if not job.tests:
+        return [jnp.zeros_like(point)] * 3
     family, rows = likelihood
     terms = jnp.sum(problem.active[: rows.sizes[0]])
     used = jnp.maximum(used, terms + 1)

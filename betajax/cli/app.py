@@ -5,10 +5,10 @@ from typing import Annotated
 import typer
 
 import betajax as bj
-from betajax.cli import batch, bench, fit, predict, sample, select
+from betajax.cli import batch, bench, evaluate, fit, predict, sample, select
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (fit.fit, predict.predict, batch.batch, sample.sample, select.select, bench.bench):
+for command in (fit.fit, predict.predict, batch.batch, sample.sample, select.select, evaluate.evaluate, bench.bench):
     app.command()(command)
 
 

@@ -32,7 +32,11 @@ def fit(
     exempt: options.Exempt = None,
     starts: options.Starts = "auto",
     optimizer: options.Optimizer = "auto",
-    cov: options.Cov = "observed",
+    cov: Annotated[
+        str | None, Option(help="Errors: observed (the default), expected, sandwich or sandwich-expected.")
+    ] = None,
+    cluster: Annotated[str | None, Option(metavar="COLUMN", help="Sandwich errors over these clusters.")] = None,
+    bias: Annotated[str | None, Option(help="correct or reduce the small-sample bias.")] = None,
     rank: options.Rank = "mass",
     seed: options.Seed = 0,
     device: options.Device = "auto",
@@ -41,14 +45,17 @@ def fit(
     encoding: options.Encoding = None,
     decimal: options.Decimal = None,
     json: options.Json = False,
+    plots: options.Plots = None,
     output: options.ModelOutput = None,
 ) -> None:
     """Fit a model by maximum likelihood, and print its summary."""
-    opened = options.open_model(data, formula, output, None, encoding, decimal, model)
+    opened = options.open_model(data, formula, output, plots, encoding, decimal, model)
     result = opened.fit(
         starts=options.number_or_word(starts),
         optimizer=optimizer,
         cov=cov,
+        cluster=cluster,
+        bias=bias,
         rank=rank,
         seed=seed,
         device=device,
@@ -61,3 +68,4 @@ def fit(
     else:
         print(result.summary(level, asymptotic=asymptotic))
     options.save_model(result, output)
+    options.save_plots(result, ("residuals", "qq", "calibration", "effects"), plots)

@@ -24,6 +24,11 @@ def predict(
     quantile: Annotated[
         list[float] | None, Option("--quantile", "-q", help="A quantile's probability. May be repeated.")
     ] = None,
+    interval: Annotated[
+        list[str] | None,
+        Option(metavar="OF", help="response, or such as mean for a confidence interval. May be repeated."),
+    ] = None,
+    level: options.Level = 0.95,
     keep: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="Copy a column to the output. May be repeated.")
     ] = None,
@@ -46,6 +51,10 @@ def predict(
     if quantile:
         names = [f"q{probability:g}" for probability in quantile]
         predictions |= zip(names, fitted.predict(table, "quantile", q=quantile).T, strict=True)
+    for kind in interval or ():
+        predictions |= {
+            f"{kind}_{end}": values for end, values in fitted.predict_interval(table, level, of=kind).items()
+        }
     result = pd.DataFrame(predictions)
     if missing := int(result.isna().any(axis=1).sum()):
         options.note(f"No prediction for {counted(missing, 'row')} with a missing predictor.")

@@ -16,11 +16,10 @@ from betajax.wording import require_choice
 _PRIOR = re.compile(r"(?:(?P<submodel>\w+)(?:\.(?P<term>.+))?\s*=\s*)?(?P<name>\w+)(?:\((?P<numbers>[^()]*)\))?")
 
 
-def parse_priors(texts: list[str], submodels: list[str]) -> dict[str, dict[str, Any]] | None:
+def parse_priors(texts: list[str]) -> dict[str, dict[str, Any]] | None:
     """Each text is [SUBMODEL[.TERM]=]NAME[(SCALE[, MEAN])]."""
     chosen: dict[str, dict[str, Any]] = {}
-    matches = [_PRIOR.fullmatch(text.strip()) or text for text in texts]
-    for match in sorted(matches, key=lambda match: isinstance(match, re.Match) and bool(match["submodel"])):
+    for match in (_PRIOR.fullmatch(text.strip()) or text for text in texts):
         if isinstance(match, str):
             raise DataError(
                 f"Cannot read the prior '{match}'. Write it as normal(10), mean=horseshoe or mean.x=laplace(1)."
@@ -30,8 +29,7 @@ def parse_priors(texts: list[str], submodels: list[str]) -> dict[str, dict[str, 
             prior = BY_NAME[match["name"].lower()](*map(float, filter(str.strip, (match["numbers"] or "").split(","))))
         except (TypeError, ValueError) as error:
             raise DataError(f"Cannot read the prior '{match[0]}': {error}") from error
-        for submodel in [match["submodel"]] if match["submodel"] else submodels:
-            chosen.setdefault(submodel, {})[(match["term"] or "*").strip()] = prior
+        chosen.setdefault(match["submodel"] or "*", {})[(match["term"] or "*").strip()] = prior
     return chosen or None
 
 
@@ -64,7 +62,7 @@ def sample(
     require_choice("method", method, ["mcmc", *APPROXIMATIONS])
     require_level(level)
     opened = options.open_model(data, formula, output, plots, encoding, decimal, model)
-    shared: Any = {"prior": parse_priors(prior or [], list(opened.terms)), "seed": seed, "device": device}
+    shared: Any = {"prior": parse_priors(prior or []), "seed": seed, "device": device}
     shared |= {} if draws is None else {"draws": draws}
     result = (
         opened.sample(chains=chains, proposal=proposal, **shared)

@@ -37,7 +37,6 @@ class Dataset:
     whitenings: tuple[Whitening, ...]
     positions: np.ndarray  # of the rows used, among the user's
     groups: tuple[Mapping[str, Groups], ...]  # each submodel's factors
-    owners: tuple[tuple[str, ...], ...]  # the formula term behind each of a submodel's columns
     total_weight: float
     table: Table | None = None  # the user's own, for columns that are named later, such as folds
     codes: tuple[np.ndarray, ...] = ()  # per random effect, each row's level; -1 for a row effect
@@ -84,7 +83,7 @@ class Dataset:
     def matrices(self) -> list[Matrix]:
         offsets = [None if one is None else self.packed.layout.unpack(one) for one in self.packed.rows.blocks.offsets]
         return [
-            Matrix(names, self.design(k), offsets[k], self.groups[k], self.owners[k])
+            Matrix(names, self.design(k), offsets[k], self.groups[k])
             for k, names in enumerate(self.schema.columns.values())
         ]
 
@@ -98,7 +97,7 @@ class Dataset:
             Matrix(tuple(itertools.compress(one.names, keep)), one.values[:, keep], one.offset, one.groups)
             for one, keep in zip(self.matrices(), kept, strict=True)
         ]
-        schema = replace(self.schema, columns=_names(self.schema.family, matrices))
+        schema = replace(self.schema, columns=_names(self.schema.family, matrices), owners=())
         return replace(_assemble(schema, self.response, self.weights, matrices, self.positions), codes=self.codes)
 
     def at_limit(self) -> "Dataset | None":
@@ -107,7 +106,9 @@ class Dataset:
         if family is None or self.schema.rows_with_density < self.schema.counts.used:
             return None
         *kept, (last, _) = self.schema.columns.items()
-        shorter: Any = {name: getattr(self.schema, name)[:-1] for name in ("encoders", "constants", "with_offsets")}
+        shorter: Any = {
+            name: getattr(self.schema, name)[:-1] for name in ("encoders", "owners", "constants", "with_offsets")
+        }
         note = f"the {last} is estimated at zero, where this is the beta family"
         return replace(
             self,
@@ -223,7 +224,6 @@ def _assemble(
         tuple(whitenings),
         positions,
         groups,
-        tuple(matrix.owners for matrix in matrices),
         total_weight,
         codes=tuple(np.full(len(unit), -1) for _ in schema.effects),
     )
@@ -290,6 +290,7 @@ def dataset_from_formula(formula: str, source: Any, given: Specification) -> Dat
         formula=formula,
         weights=weights_name,
         encoders=encoders,
+        owners=tuple(matrix.owners for matrix in matrices),
         effects=(*schema.effects, *(effect for effect, _ in grouped)),
     )
     dataset = _assemble(schema, unit, None if weights is None else weights[keep], matrices, rows.positions)

@@ -8,6 +8,7 @@ import numpy as np
 from betajax import priors
 from betajax.core.families import Support
 from betajax.data.dataset import Dataset
+from betajax.data.terms import terms_behind
 from betajax.errors import DataError
 from betajax.estimators.bayes.prior import Kind, Prior
 from betajax.wording import require_choice
@@ -21,13 +22,17 @@ _KINDS = {
 }
 
 
+def _by_term(given: Any) -> Mapping[str, Any]:
+    return given if isinstance(given, Mapping) else {"*": given}
+
+
 def _per_column(given: Any, dataset: Dataset, index: int) -> list[priors.AnyPrior | None]:
-    """A column's own prior beats its term's, which beats the one under '*'."""
+    """A column's own prior beats its term's, which beats its submodel's '*', which beats the submodel '*'."""
     submodel, names = list(dataset.schema.terms.items())[index]
-    owners = dataset.owners[index] if len(dataset.owners[index]) == len(names) else names
+    owners = terms_behind(names, dataset.schema.owners, index)
     chosen = given.get(submodel) if isinstance(given, Mapping) else given
-    if not isinstance(chosen, Mapping):
-        chosen = {"*": chosen}
+    rest = given.get("*") if isinstance(given, Mapping) else None
+    chosen = {key: value for one in (rest, chosen) if one is not None for key, value in _by_term(one).items()}
     for term, prior in chosen.items():
         require_choice(f"term in the {submodel} submodel:", term, dict.fromkeys(["*", *owners, *names]))
         if not isinstance(prior, priors.AnyPrior | None):
@@ -65,7 +70,7 @@ def resolve_prior(given: Any, dataset: Dataset) -> Prior:
     """`given` is None, a prior, or a dict by submodel of either of those or of a dict by term."""
     schema = dataset.schema
     for submodel in given if isinstance(given, Mapping) else ():
-        require_choice("submodel", submodel, [*schema.terms, *["random"] * bool(schema.effects)])
+        require_choice("submodel", submodel, [*schema.terms, "*", *["random"] * bool(schema.effects)])
     chosen = [prior for index in range(len(schema.terms)) for prior in _per_column(given, dataset, index)]
     size, start = sum(schema.sizes), 0
     matrix, location, kinds = np.zeros((size, size)), np.zeros(size), np.zeros(size, np.int32)

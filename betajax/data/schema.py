@@ -49,6 +49,7 @@ class Schema:
     on_bounds: tuple[int, int] = (0, 0)  # how many rows lay on each bound, before any squeeze
     squeezed: bool = False
     family_note: str | None = None  # why the family is not just the one that was asked for
+    owners: tuple[tuple[str, ...], ...] = ()  # for a formula: the term behind each column, by linear predictor
 
     def __str__(self) -> str:
         return f"{self.family.name}: {self.formula or 'arrays'}, {self.counts.used} rows"

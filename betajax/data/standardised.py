@@ -1,7 +1,7 @@
 """A data set with standardised rather than whitened columns, as L1 budgets need, and its folds."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -10,11 +10,7 @@ from betajax.core.design import Constant, Dense
 from betajax.core.likelihood import split
 from betajax.core.rows import PackedRows
 from betajax.data.dataset import Dataset
-from betajax.data.encoding import group_rows
-from betajax.data.tables import Selection, Table
 from betajax.data.terms import find_terms, name_terms
-from betajax.errors import DataError
-from betajax.wording import require_whole
 
 
 class Moments(NamedTuple):
@@ -85,39 +81,8 @@ def standardise(dataset: Dataset, exempt: str | Sequence[str]) -> Standardised:
 
     is_intercept = np.concatenate(intercepts)
     penalised = ~is_intercept
-    for term in find_terms(exempt, name_terms(schema.terms, dataset.owners)):
+    for term in find_terms(exempt, name_terms(schema.terms, schema.owners)):
         penalised[list(term.columns)] = False
     packed = PackedRows.of(layout, blocks._replace(designs=tuple(designs)))
     joined = jax.tree.map(lambda *fields: np.concatenate(fields), *moments)
     return Standardised(dataset, packed, np.hstack(parts), joined, is_intercept.astype(float), penalised)
-
-
-def label_codes(given: Any, what: str, dataset: Dataset) -> np.ndarray:
-    """A code for each row used, from a column's name or one label per row of the user's table."""
-    if isinstance(given, str):
-        if dataset.table is None:
-            raise DataError(f"A model from arrays has no column '{given}'. Pass one label per row.")
-        table, name = dataset.table, given
-    else:
-        table, name = Table({what: given}), what
-    if table.rows != sum(dataset.schema.counts):
-        raise DataError(f"The {what} have {table.rows:,} labels, but the data has {sum(dataset.schema.counts):,} rows.")
-    if table.incomplete([name])[dataset.positions].any():
-        raise DataError(f"The {what} have missing labels. Give every row one.")
-    return group_rows(Selection(table, dataset.positions)[name]).codes
-
-
-def assign_folds(dataset: Dataset, folds: Any, groups: Any, seed: int) -> np.ndarray:
-    """Each row's fold, from 0. `folds` is their number, or labels; `groups` are labels whose rows stay together."""
-    if isinstance(folds, str) or np.ndim(folds):
-        if groups is not None:
-            raise DataError("Give either your own folds or groups, not both.")
-        codes = label_codes(folds, "folds", dataset)
-        if not codes.any():
-            raise DataError("Cross-validation needs at least two folds.")
-        return codes
-    require_whole("number of folds", folds, least=2)
-    codes = np.arange(dataset.schema.counts.used) if groups is None else label_codes(groups, "groups", dataset)
-    if codes.max() + 1 < folds:
-        raise DataError(f"There are {folds} folds but only {codes.max() + 1} {'rows' if groups is None else 'groups'}.")
-    return np.random.default_rng(seed).permutation(codes.max() + 1)[codes] % folds

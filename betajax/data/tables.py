@@ -33,6 +33,7 @@ class Table:
         self.names = [str(label) for label in labels]
         self._labels = dict(zip(self.names, labels, strict=True))
         self._columns: dict[str, Column] = {}
+        self._whole: tuple[Table, np.ndarray] | None = None  # what this is a part of
         self.plain_text: set[str] = set()  # categorical only because they hold text
         if not labels:
             raise DataError("The table has no columns.")
@@ -43,7 +44,7 @@ class Table:
 
     def __getitem__(self, name: str) -> Column:
         if name not in self._columns:
-            self._columns[name] = self._convert(name)
+            self._columns[name] = self._convert(name) if self._whole is None else self._whole[0][name][self._whole[1]]
         return self._columns[name]
 
     def _convert(self, name: str) -> Column:
@@ -77,7 +78,7 @@ class Table:
         """Some rows, as a table of their own."""
         part = copy.copy(self)
         part.rows, part._columns = len(positions), {}
-        part._convert = lambda name: self[name][positions]  # type: ignore[method-assign]
+        part._whole = (self, positions)
         return part
 
     def replaced(self, name: str, column: Column) -> "Table":

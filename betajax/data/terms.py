@@ -12,13 +12,19 @@ class Term(NamedTuple):
     columns: tuple[int, ...]  # among all parameters
 
 
-def name_terms(names: Mapping[str, Sequence[str]], owners: Sequence[Sequence[str]] | None = None) -> dict[str, Term]:
+def terms_behind(columns: Sequence[str], owners: Sequence[Sequence[str]], submodel: int) -> Sequence[str]:
+    """The formula term of each column. A column of an array, or a cutpoint, is its own."""
+    known = owners[submodel] if owners else ()
+    return known if len(known) == len(columns) > 1 or (len(known) == 1 and known[0] != "Intercept") else columns
+
+
+def name_terms(names: Mapping[str, Sequence[str]], owners: Sequence[Sequence[str]] = ()) -> dict[str, Term]:
     """Every coefficient, and with `owners` every formula term, under each of its spellings."""
     known: dict[str, Term] = {}
     first = 0
     for index, (submodel, columns) in enumerate(names.items()):
         members: dict[str, dict[int, None]] = {}
-        terms = owners[index] if owners and len(owners[index]) == len(columns) else columns
+        terms = terms_behind(columns, owners, index)
         for offset, labels in enumerate(zip(terms, columns, strict=True)):
             for label in labels:
                 members.setdefault(label, {})[first + offset] = None

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from betajax.core.families import Family, Support
+from betajax.core.families.base import normal_quantile
 from betajax.core.roots import invert_cdf
 
 _VALUES_AT_ONCE = 1 << 18
@@ -54,6 +55,9 @@ class Distribution:
     def log_density(self, y: np.ndarray) -> np.ndarray:
         return self.family.log_density(y, self.predictors)
 
+    def normal_score(self, y: np.ndarray) -> np.ndarray:
+        return self.family.normal_score(y, self.predictors)
+
     def quantile(self, probability: np.ndarray) -> np.ndarray:
         """`probability` broadcasts against the rows."""
         return self.family.quantile(probability, self.predictors)
@@ -94,6 +98,9 @@ class Mixture(Distribution, ABC):
 
     def log_density(self, y: np.ndarray) -> np.ndarray:
         return np.log(self._expect_at(lambda y, at: np.exp(self.family.log_density(y, at)), y))
+
+    def normal_score(self, y: np.ndarray) -> np.ndarray:
+        return normal_quantile(self.cdf(y))
 
     def quantile(self, probability: np.ndarray) -> np.ndarray:
         wanted, rows = np.broadcast_arrays(probability, np.arange(len(self)))

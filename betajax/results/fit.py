@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,11 +13,13 @@ from betajax.core.likelihood import split
 from betajax.core.small_sample import Correction
 from betajax.data.dataset import Dataset
 from betajax.data.schema import Schema
+from betajax.errors import DataError
 from betajax.files import PathLike
 from betajax.results import inference, storage
+from betajax.results.analysed import Analysed
 from betajax.results.distribution import Distribution, WithNoise
 from betajax.results.labels import as_dicts, by_submodel, full_index
-from betajax.results.prediction import Offsets, Predictive, linear_predictors
+from betajax.results.prediction import Offsets, checked_in_place, linear_predictors
 from betajax.results.random_effects import RandomEffects, as_records, effect_tables, require_effects
 from betajax.results.summary import Section, Summary, model_facts, number, p_value, statistic, submodel_title
 from betajax.results.training import Training, required
@@ -38,7 +40,7 @@ class Optimum:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Predictive):
+class Fit(Analysed):
     """The estimates of a `Model`, with their uncertainty and predictions. `params` joins all submodels."""
 
     schema: Schema
@@ -51,7 +53,7 @@ class Fit(Predictive):
     method: str
     notes: tuple[str, ...] = ()
     training: Training | None = None
-    find_correction: Callable[[], Correction]  # for small samples; worked out on first use
+    small_sample: Correction | Callable[[], Correction]  # a function, if it is to be worked out on first use
     free_parameters: int | None = None  # if constraints or selection leave fewer than all
     active_constraints: tuple[str, ...] = ()
     random: RandomEffects | None = None
@@ -104,7 +106,24 @@ class Fit(Predictive):
 
     @cached_property
     def correction(self) -> Correction:
-        return self.find_correction()
+        return self.small_sample() if callable(self.small_sample) else self.small_sample
+
+    @property
+    def is_likelihood_maximum(self) -> bool:
+        """Whether this is the free maximum, with errors that trust the likelihood."""
+        return self.free_parameters is None and "bias" not in self.method and "sandwich" not in self.cov
+
+    def known_covariance(self, purpose: str) -> np.ndarray:
+        if self.covariance is None:
+            raise DataError(
+                f"{purpose} needs standard errors, which selection leaves invalid. Fit the terms to new rows."
+            )
+        return self.covariance
+
+    def without_training(self) -> "Fit":
+        """A light copy that holds no rows, as a saved model does."""
+        random = self.random and RandomEffects.from_stored(self.schema, self.random.to_stored())
+        return replace(self, training=None, small_sample=self.correction, random=random)
 
     def _dataset(self, purpose: str) -> Dataset:
         return required(self.training, purpose).dataset
@@ -140,6 +159,34 @@ class Fit(Predictive):
             return self.given(dataset.predictors(point)[:needed], dataset.codes), dataset.used
         rows = self.schema.read(new, needed, offsets)
         return self.given(linear_predictors(rows, split(self.params, self.schema.sizes)), rows.codes), rows.complete
+
+    def predict_interval(
+        self,
+        new: Any = None,
+        level: float = 0.95,
+        *,
+        of: str = "response",
+        asymptotic: bool = False,
+        offsets: Offsets = None,
+    ) -> pd.DataFrame:
+        """A prediction interval for a new response; or with `of`, a confidence interval for the mean, or for any
+        other quantity of `predict` but a quantile. `asymptotic` drops the allowance for a small sample.
+        """
+        from betajax.results.analysis import intervals
+
+        needed = self._needed_for_interval(of, level)
+        rows = (
+            self._dataset("Predicting without new rows").as_new_rows()
+            if new is None
+            else self.schema.read(new, needed, offsets)
+        )
+        rows = rows._replace(matrices=rows.matrices[:needed])
+        with np.errstate(all="ignore"):
+            if of == "response":
+                ends = intervals.prediction_interval(self, rows, level, asymptotic)
+            else:
+                ends = intervals.confidence_interval(self, rows, of, level, asymptotic)
+        return pd.DataFrame(checked_in_place(self.schema, ends, rows.complete, "interval"), columns=["lower", "upper"])
 
     def given(self, fixed: Sequence[np.ndarray], codes: Sequence[np.ndarray]) -> Distribution:
         """The distribution at the fixed parts of the predictors, and the rows' levels."""
@@ -245,7 +292,7 @@ class Fit(Predictive):
             cov=str(content["cov"]),
             method=str(content["method"]),
             notes=tuple(map(str, content["notes"])),
-            find_correction=lambda: correction,
+            small_sample=correction,
             random=RandomEffects.from_stored(schema, content["random"]) if schema.effects else None,
             free_parameters=None if free is None else int(free),
             active_constraints=tuple(map(str, content["active_constraints"])),

@@ -1,10 +1,11 @@
 """From the marginal likelihood's maximum to a `Fit`."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
 
-from betajax.core.small_sample import Correction, constant_precision
+from betajax.core.small_sample import constant_precision
 from betajax.data.dataset import Dataset
 from betajax.errors import FitError
 from betajax.estimators.mixed.laplace import Marginal
@@ -29,6 +30,10 @@ def _status(best: Maximum, index: int, in_spread: np.ndarray, runaway: bool) -> 
     variance, known = best.covariance[index, index], best._replace(free=best.free & ~in_spread)
     unclear = best.point[index] ** 2 < _CLEARLY_POSITIVE**2 * variance
     return CONFOUNDED if unclear and variance > _INFLATED * known.covariance[index, index] else ESTIMATED
+
+
+def _profile(marginal: Marginal, best: Maximum, scales: np.ndarray, index: int) -> np.ndarray:
+    return profile(marginal, best, deviations_of(marginal)[index]) * [scales[index], 1]
 
 
 def fit_from_marginal(
@@ -60,14 +65,11 @@ def fit_from_marginal(
         scales * np.sqrt(covariance.diagonal()[size:]),
         tuple(_status(best, at, in_spread, runaway and own) for at, own in zip(deviations, per_row, strict=True)),
         list(predicted),
-        lambda index: profile(marginal, best, deviations[index]) * [scales[index], 1],
+        functools.partial(_profile, marginal, best, scales),
     )
 
-    def correction() -> Correction:
-        rows = max(schema.rows_with_density, schema.sizes[0] + 1)
-        plain = constant_precision(np, rows, schema.sizes[0], schema.sizes, np.inf)
-        return correction_for_groups(marginal, best, basis, plain) if marginal.groupings else plain
-
+    rows = max(schema.rows_with_density, schema.sizes[0] + 1)
+    plain = constant_precision(np, rows, schema.sizes[0], schema.sizes, np.inf)
     notes = random.notes()
     if runaway:
         notes.append(f"The {schema.family.submodels[1]} has no finite estimate: the effects explain all the spread.")
@@ -86,6 +88,8 @@ def fit_from_marginal(
         method=f"marginal likelihood ({', '.join(ways)})",
         notes=tuple(notes),
         training=Training(dataset, units * best.point[:size], refit),
-        find_correction=correction,
+        small_sample=functools.partial(correction_for_groups, marginal, best, basis, plain)
+        if marginal.groupings
+        else plain,
         random=random,
     )

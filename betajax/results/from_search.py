@@ -1,5 +1,6 @@
 """From where the starts ended to a `Fit`: rank the maxima, and say what users should know about them."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -46,7 +47,7 @@ def fit_from_search(dataset: Dataset, outcome: Outcome, rank: str, cov: str, ref
         method="maximum likelihood",
         notes=notes,
         training=Training(dataset, point, refit),
-        find_correction=lambda: small_sample_correction(dataset, point, cov == "observed"),
+        small_sample=functools.partial(small_sample_correction, dataset, point, cov == "observed"),
     )
 
 

@@ -18,6 +18,7 @@ from betajax.data.schema import NewRows, Schema
 from betajax.data.tables import Selection, as_table
 from betajax.errors import DataError
 from betajax.results.distribution import Distribution
+from betajax.results.inference import require_level
 from betajax.wording import require_choice, require_whole, rows_named
 
 KINDS = ("mean", "median", "precision", "scale", "variance", "quantile", "link", "p_lower", "p_upper")
@@ -92,6 +93,11 @@ class Predictive(ABC):
     def _needed(self, what: str) -> int:
         mixed = what == "median" and self.schema.effects
         return predictors_needed(self.schema.family, "quantile" if mixed else what)
+
+    def _needed_for_interval(self, of: str, level: float) -> int:
+        require_level(level)
+        require_choice("interval", of, ["response", *(kind for kind in KINDS if kind != "quantile")])
+        return self._needed("quantile" if of == "response" else of)
 
     def predict(
         self, new: Any = None, what: str = "mean", *, q: Any = None, offsets: Offsets = None, seed: int = 0

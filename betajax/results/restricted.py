@@ -44,7 +44,7 @@ def selected_fit(dataset: Dataset, optima: Sequence[tuple[np.ndarray, float]], m
         method=method,
         notes=tuple(notes),
         training=Training(dataset, solve_triangular(dataset.basis, params, check_finite=False)),
-        find_correction=lambda: no_correction(len(params)),
+        small_sample=no_correction(len(params)),
         free_parameters=int(np.count_nonzero(params)),
     )
 
@@ -94,7 +94,7 @@ def constrained_fit(
         method="constrained maximum likelihood" if texts else "maximum likelihood",
         notes=tuple(notes),
         training=Training(dataset, peak.point),
-        find_correction=lambda: uniform,
+        small_sample=uniform,
         free_parameters=free.shape[1],
         active_constraints=active,
     )

@@ -75,6 +75,7 @@ def _schema_to_json(schema: Schema) -> dict[str, Any]:
         "on_bounds": schema.on_bounds,
         "squeezed": schema.squeezed,
         "family_note": schema.family_note,
+        "owners": schema.owners,
     }
 
 
@@ -96,7 +97,7 @@ def _effect_from_json(stored: Mapping[str, Any]) -> Effect:
 
 def _from_version_1(document: dict[str, Any]) -> None:
     """Version 1 had neither random effects nor mass on the bounds."""
-    document["model"] |= {"effects": [], "on_bounds": [0, 0], "squeezed": False, "family_note": None}
+    document["model"] |= {"effects": [], "on_bounds": [0, 0], "squeezed": False, "family_note": None, "owners": []}
     document[document["kind"]] |= {"random": None}
 
 
@@ -118,9 +119,12 @@ def _schema_from_json(stored: Mapping[str, Any]) -> Schema:
         (low, high),
         bool(stored["squeezed"]),
         stored["family_note"] and str(stored["family_note"]),
+        tuple(tuple(map(str, terms)) for terms in stored["owners"]),
     )
     if (len(schema.encoders) or min(len(schema.constants), len(schema.with_offsets))) != len(family.submodels):
         raise ValueError("a submodel's description is missing")
+    if schema.owners and tuple(map(len, schema.owners)) != schema.sizes:
+        raise ValueError("the terms do not match the columns")
     return schema
 
 

@@ -14,7 +14,6 @@ from jax import Array, lax
 
 from betajax.core.likelihood import Evaluation
 
-_EPSILON = float(np.finfo(float).eps)
 DECREMENT_TOLERANCE = 1e-14
 _COARSEST_RESOLUTION = 1e-8
 _STEP_TOLERANCE = 1e-3
@@ -81,12 +80,12 @@ def newton_step(curvature: Array, gradient: Array) -> NewtonStep:
 
 def resolution(point: Array, curvature: Array) -> Array:
     """The squared distance between `point` and its neighbours in floating point."""
-    return _EPSILON**2 * jnp.sum(jnp.abs(jnp.diagonal(curvature)) * point * point)
+    return np.finfo(point.dtype).eps ** 2 * jnp.sum(jnp.abs(jnp.diagonal(curvature)) * point * point)
 
 
 def rounding_error(value: Array, resolved: Array) -> Array:
     """A generous bound on the noise in the objective."""
-    return 1e-12 * (1 + jnp.abs(value)) + 10 * jnp.sqrt(resolved)
+    return (1e-12 if value.dtype == np.float64 else 1e-5) * (1 + jnp.abs(value)) + 10 * jnp.sqrt(resolved)
 
 
 def is_stationary(point: Array, newton: NewtonStep, resolved: Array, tolerance: float) -> Array:

@@ -54,7 +54,7 @@ def ascend(
         whole[block] = definite(whole[block])
         step = np.zeros(len(point))
         step[free] = np.linalg.solve(whole[block], gradient[free])
-        if (decrement := step @ gradient) < tolerance or decrement < _LEVEL * min(step @ step, 1):
+        if (decrement := step @ gradient) < tolerance or decrement < _LEVEL * min(float(step @ step), 1.0):
             break
         step /= max(1.0, np.abs(step).max() / _LONGEST_STEP)
         fraction = 1.0

@@ -129,6 +129,7 @@ def test_every_program_lowers_for_cuda(monkeypatch):
     model = bj.Model(simulated.FORMULA, FRAME)
     model.fit(cov="expected").summary()
     model.fit(optimizer="lbfgs")
+    model.fit(bias="correct")
     bj.check_gradients(model)
     bj.Model(simulated.FORMULA, simulated.table(40_000)).fit()
     bj.Model(simulated.FORMULA, FRAME, family="logit-normal").dataset.schema.family.cdf(

@@ -60,7 +60,7 @@ def saved(tmp_path):
     [
         (lambda text: text[:200], "not valid JSON"),
         (lambda text: "[1]", "not a saved betajax model"),
-        (lambda text: text.replace('"version": 1', '"version": 99'), "newer betajax"),
+        (lambda text: text.replace('"version": 2', '"version": 99'), "newer betajax"),
         (lambda text: text.replace('"covariance"', '"other"'), "lacks 'covariance'"),
         (lambda text: text.replace('"params": [', '"params": [1, '), "damaged"),
         (lambda text: text.replace('"name": "beta"', '"name": 3'), "damaged"),

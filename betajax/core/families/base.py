@@ -119,6 +119,11 @@ class Family(ABC):
             return dict(terms)
         return dict(list(terms.items())[:2]) | {self.gathered_as: tuple(terms)[2:]}
 
+    def supports(self, y: Any) -> Any:
+        if self.support is Support.REAL_LINE:
+            return abs(y) < np.inf
+        return (y >= 0) & (y <= 1) if self.support is Support.CLOSED_INTERVAL else (y > 0) & (y < 1)
+
     def is_density_at(self, y: Any) -> Any:
         """Whether the likelihood at y is a density, which depends on the units, and not a probability."""
         return ((y > 0) & (y < 1)) | (self.support is not Support.CLOSED_INTERVAL)
@@ -146,9 +151,13 @@ class Family(ABC):
     def plain_log_density(self, y: Array, predictors: Sequence[Array]) -> Array:
         """The textbook formula, sharing no code with `row_terms`, for `check_gradients` to differentiate."""
 
-    def excess_per_score(self, predictors: Sequence[Array]) -> tuple[Any, Any, Any] | None:
-        """For bias reduction: the excess at (0, 0) and (0, 1) over the first score, and at (1, 1) over the second."""
-        return None
+    @property
+    def has_bias_formula(self) -> bool:
+        return False
+
+    def excess_per_score(self, predictors: Sequence[Array]) -> tuple[Any, Any, Any]:
+        """With a bias formula: the excess at (0, 0) and (0, 1) over the first score, and at (1, 1) over the second."""
+        raise NotImplementedError
 
     # Starting values, in JAX.
 
@@ -193,10 +202,22 @@ class Family(ABC):
 
     def log_density(self, y: np.ndarray, predictors: Predictors) -> np.ndarray:
         """On a bound of a closed interval, the log-probability."""
-        closed = self.support is Support.CLOSED_INTERVAL
-        possible = ((y >= 0) & (y <= 1) if closed else (y > 0) & (y < 1)) | (self.support is Support.REAL_LINE)
+        possible = self.supports(y)
         values = over_rows(_log_density, self, [np.where(possible, y, 0.5), *predictors])[0]
         return np.where(~possible | (values < -NEVER / 2), -np.inf, values)
+
+    def scores(self, y: np.ndarray, predictors: Predictors) -> tuple[np.ndarray, np.ndarray]:
+        """The scores as (predictors, rows), and each row's information about its first predictor."""
+        found = over_rows(_scores, self, [y, *predictors])
+        return found[:-1], found[-1]
+
+    def normal_score(self, y: np.ndarray, predictors: Predictors) -> np.ndarray:
+        """The normal quantile of the CDF. Override it to resolve the upper tail beyond 8 standard deviations."""
+        return normal_quantile(self.cdf(y, predictors))
+
+    def deviance_residual(self, y: np.ndarray, predictors: Predictors) -> np.ndarray:
+        """As for a normal variable, unless overridden."""
+        return self.normal_score(y, predictors)
 
     def point_masses(self, predictors: Predictors) -> tuple[np.ndarray, np.ndarray]:
         """The probability of each bound."""
@@ -219,6 +240,19 @@ class Family(ABC):
 
     @abstractmethod
     def simulate(self, generator: np.random.Generator, predictors: Predictors) -> np.ndarray: ...
+
+
+def normal_quantile(below: np.ndarray, above: np.ndarray | None = None) -> np.ndarray:
+    """From the smaller of the two tails. One that has underflowed counts as the least that can be told from none."""
+    from scipy.special import ndtri
+
+    above = np.maximum(1 - below, np.finfo(float).epsneg) if above is None else above
+    return np.where(below < above, 1, -1) * ndtri(np.maximum(np.minimum(below, above), np.finfo(float).tiny))
+
+
+def _scores(family: Family, columns: Sequence[Array], _: None) -> list[Array]:
+    terms = family.row_terms(family.prepare(columns[0]), columns[1:])
+    return [*terms.score, terms.information[0, 0]]
 
 
 def _log_density(family: Family, columns: Sequence[Array], _: None) -> list[Array]:

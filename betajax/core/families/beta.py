@@ -8,7 +8,8 @@ import numpy as np
 from jax import Array, lax
 
 from betajax.core.families import plain
-from betajax.core.families.base import Family, Predictors, RowTerms, pulled_inside
+from betajax.core.families.base import Family, Predictors, RowTerms, Support, normal_quantile, pulled_inside
+from betajax.core.families.normal import to_link_scale
 from betajax.core.links import MEAN_LINKS, Mean, Positive
 from betajax.core.special import (
     LOG_2PI,
@@ -93,7 +94,11 @@ class Beta(Family):
         loglik = fit_a + fit_b + at.normaliser - log_y - log_complement
         return at.terms(loglik, mean.dlog_mu * fit_a + mean.dlog_nu * fit_b, fit_a + fit_b).through(at.phi)
 
-    def excess_per_score(self, predictors: Sequence[Array]) -> tuple[Any, Any, Any] | None:
+    @property
+    def has_bias_formula(self) -> bool:
+        return self.approximation is None and self.support is Support.OPEN_INTERVAL
+
+    def excess_per_score(self, predictors: Sequence[Array]) -> tuple[Any, Any, Any]:
         mean, phi = self.expansion(predictors)[:2]
         return -mean.bend, -phi.dlog, -phi.dlog - phi.d2log / phi.dlog
 
@@ -152,6 +157,21 @@ class Beta(Family):
         from scipy.special import betainc
 
         return betainc(*self.shapes(predictors), np.clip(y, 0, 1))
+
+    def normal_score(self, y: np.ndarray, predictors: Predictors) -> np.ndarray:
+        from scipy.special import betainc
+
+        below = self.cdf(y, predictors)
+        if self.support is not Support.OPEN_INTERVAL:
+            return normal_quantile(below)
+        far, above = below > 0.999, 1 - below
+        above[far] = betainc(*(shape[far] for shape in self.shapes(predictors)[::-1]), 1 - y[far])
+        return normal_quantile(below, above)
+
+    def deviance_residual(self, y: np.ndarray, predictors: Predictors) -> np.ndarray:
+        """As betareg's: against the model whose mean is y, which is not quite the one that fits y best."""
+        saturated = self.log_density(y, [to_link_scale(self.link, y), predictors[1]])
+        return np.sign(y - self.mean(predictors)) * np.sqrt(2 * np.abs(saturated - self.log_density(y, predictors)))
 
     def quantile(self, probability: Any, predictors: Predictors) -> np.ndarray:
         from scipy.special import betaincinv

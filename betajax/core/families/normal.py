@@ -50,6 +50,10 @@ class Normal(Family):
         excess = {(0, 0): -in_mean * bend, (0, 1): 2 * in_mean, (1, 1): 2 * in_scale}
         return RowTerms(loglik, (in_mean, in_scale), information, excess).through(sigma)
 
+    @property
+    def has_bias_formula(self) -> bool:
+        return True
+
     def excess_per_score(self, predictors: Sequence[Array]) -> tuple[Any, Any, Any]:
         sigma = self.spread_link.expand(predictors[1])
         return -self._centre(predictors[0])[2], 2 * sigma.dlog, 2 * sigma.dlog - sigma.d2log / sigma.dlog
@@ -80,6 +84,11 @@ class Normal(Family):
     @abstractmethod
     def _response_at(self, eta: np.ndarray, deviation: Any) -> np.ndarray:
         """The response whose normal variable lies `deviation` above its mean."""
+
+    def cdf(self, y: np.ndarray, predictors: Predictors) -> np.ndarray:
+        from scipy.special import ndtr
+
+        return ndtr(self.normal_score(y, predictors))
 
     def quantile(self, probability: Any, predictors: Predictors) -> np.ndarray:
         from scipy.special import ndtri
@@ -130,11 +139,9 @@ class LogitNormal(Normal):
     def variance(self, predictors: Predictors) -> np.ndarray:
         return self._moments(predictors)[1]
 
-    def cdf(self, y: np.ndarray, predictors: Predictors) -> np.ndarray:
-        from scipy.special import ndtr
-
-        inside = ndtr((to_link_scale(self.link, y) - predictors[0]) / self._sigma(predictors))
-        return np.where(y <= 0, 0.0, np.where(y >= 1, 1.0, inside))
+    def normal_score(self, y: np.ndarray, predictors: Predictors) -> np.ndarray:
+        inside = (to_link_scale(self.link, y) - predictors[0]) / self._sigma(predictors)
+        return np.where(y <= 0, -np.inf, np.where(y >= 1, np.inf, inside))
 
 
 class Gaussian(Normal):
@@ -183,7 +190,5 @@ class Gaussian(Normal):
     def variance(self, predictors: Predictors) -> np.ndarray:
         return self._sigma(predictors) ** 2
 
-    def cdf(self, y: np.ndarray, predictors: Predictors) -> np.ndarray:
-        from scipy.special import ndtr
-
-        return ndtr((y - self.mean(predictors)) / self._sigma(predictors))
+    def normal_score(self, y: np.ndarray, predictors: Predictors) -> np.ndarray:
+        return (y - self.mean(predictors)) / self._sigma(predictors)

@@ -53,9 +53,6 @@ class ClosedBeta(Beta):
     def location_of(self, response: Any) -> Array:
         return response.interior.y + (0.5 - _START_ON_A_BOUND) * (response.high - response.low)
 
-    def excess_per_score(self, predictors: Sequence[Array]) -> None:
-        return None
-
 
 class BetaBetweenMasses(ClosedBeta):
     """y is on the lower bound, on the upper bound, or beta. A bound that cannot occur has no submodel."""

@@ -166,7 +166,7 @@ def profile(marginal: Marginal, best: Maximum, index: int) -> np.ndarray:
 def correction_for_groups(marginal: Marginal, best: Maximum, basis: np.ndarray, plain: Correction) -> Correction:
     """Satterthwaite's degrees of freedom, and one step from the variances' maximum to their restricted maximum.
 
-    In a balanced normal model with one grouping, this is close to the exact t test of a term that varies between groups.
+    In a balanced normal model with one grouping, this is close to the exact t test of a between-groups term.
     """
     size, first = len(basis), sum(marginal.sizes)
     marginal.value_and_gradient(best.point)

@@ -18,9 +18,10 @@ from betajax.results.bayes import plots
 from betajax.results.bayes.diagnostics import GOOD_PARETO_K, GOOD_RHAT, Mixing, array_stats
 from betajax.results.bayes.loo import Loo, leave_one_out
 from betajax.results.bayes.predictive import RandomDraws, Sampled, States, thinned
+from betajax.results.distribution import Distribution
 from betajax.results.inference import require_level
 from betajax.results.labels import as_dicts, by_submodel, full_index
-from betajax.results.prediction import Offsets, Predictive
+from betajax.results.prediction import Offsets, Predictive, checked_in_place, compute
 from betajax.results.random_effects import as_records, effect_index, effect_tables, require_effects
 from betajax.results.summary import Section, Summary, model_facts, number, submodel_title
 from betajax.results.training import required
@@ -189,12 +190,19 @@ class Posterior(Predictive):
         return Sampled.of(self.schema, rows, states, seed), rows.complete
 
     def predict_interval(
-        self, new: Any = None, level: float = 0.95, *, offsets: Mapping[str, Any] | None = None, seed: int = 0
+        self, new: Any = None, level: float = 0.95, *, of: str = "response", offsets: Offsets = None, seed: int = 0
     ) -> pd.DataFrame:
-        """The central interval that holds a new response with that probability."""
-        require_level(level)
-        edges = self.predict(new, "quantile", q=[(1 - level) / 2, (1 + level) / 2], offsets=offsets, seed=seed)
-        return pd.DataFrame(edges, columns=["lower", "upper"])
+        """The central interval for a new response; or with `of`, for any quantity of `predict` but a quantile."""
+        sampled, complete = self.distribution(new, self._needed_for_interval(of, level), offsets, seed)
+        tails, family = np.array([(1 - level) / 2, (1 + level) / 2]), self.schema.family
+        with np.errstate(all="ignore"):
+            if of == "response":
+                ends = compute(self.schema, sampled, "quantile", tails)
+            else:
+                parts = (compute(self.schema, Distribution(family, at), of) for _, at in sampled.in_parts())
+                draws = len(sampled.states.params)
+                ends = np.concatenate([np.quantile(one.reshape(-1, draws), tails, axis=1).T for one in parts])
+        return pd.DataFrame(checked_in_place(self.schema, ends, complete, "interval"), columns=["lower", "upper"])
 
     def loo(self) -> Loo:
         """PSIS leave-one-out cross-validation, from up to 4,000 draws."""
