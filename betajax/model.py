@@ -51,6 +51,15 @@ def count_starts(starts: Any, parameters: int) -> int | None:
     return int(starts)
 
 
+def _require_bias_formula(dataset: Dataset) -> None:
+    dataset.require_no_effects("Bias correction")
+    if not dataset.schema.family.has_bias_formula:
+        raise DataError(
+            "Bias correction needs the third moments of the score, which have closed forms for the beta (without an "
+            "approximation), logit-normal and gaussian families. Use fit.bootstrap(), whose intervals allow for bias."
+        )
+
+
 class Model:
     """A regression of a bounded response, with a submodel for its mean and another for its precision or scale.
 
@@ -125,6 +134,9 @@ class Model:
         exempt: terms that are outside the budget, as the intercepts are.
         constraints: linear ones on named coefficients, such as "a + b = 1" or "precision.z >= 0".
         """
+        if bias is not None:
+            require_choice("bias", bias, ("correct", "reduce"))
+            _require_bias_formula(self.dataset)
         cov = ("expected" if bias else "observed") if cov is None else cov
         require_choice("cov", cov, _COVARIANCES)
         information, dataset = _COVARIANCES[cov], self.dataset
@@ -138,14 +150,11 @@ class Model:
 
         from betajax.results.analysis import robust
 
-        dataset.require_no_effects("A sandwich" if sandwich else "Bias correction")
+        dataset.require_no_effects("A sandwich")
         if l1_budget is not None or (bias is not None and len(constraints)):
             raise DataError(
                 "An L1 budget goes with neither `bias` nor a sandwich, and constraints do not go with `bias`."
             )
-        if bias is not None:
-            require_choice("bias", bias, robust.METHODS)
-            robust.require_bias_formula(dataset)
         fit = self._maximum(search, l1_budget, exempt, constraints)
         fit = fit if bias is None else robust.with_less_bias(fit, bias)
         return robust.with_sandwich(fit, cluster) if sandwich else fit

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from betajax.data.arrays import as_vector
 from betajax.errors import DataError
 from betajax.files import import_extra
 from betajax.model import Model
@@ -68,10 +69,8 @@ class BetaRegressor(RegressorMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "BetaRegressor":
         X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True, ensure_min_samples=2)
-        designs, used = (
-            self._designs(X),
-            slice(None) if np.shape(sample_weight) != y.shape else np.asarray(sample_weight) != 0,
-        )
+        weights = None if sample_weight is None else as_vector(sample_weight, "sample_weight", len(y))
+        designs, used = self._designs(X), slice(None) if weights is None else weights != 0
         self._kept = [_independent(design[used]) for design in designs]
         if self.l1_budget is not None:
             self._kept[0][:] = True
@@ -81,9 +80,7 @@ class BetaRegressor(RegressorMixin, BaseEstimator):
                 stacklevel=2,
             )
         chosen = [design[:, kept] if kept.any() else design for design, kept in zip(designs, self._kept, strict=True)]
-        model = Model.from_arrays(
-            y, *chosen, family=self.family, link=self.link, bounds=self.bounds, weights=sample_weight
-        )
+        model = Model.from_arrays(y, *chosen, family=self.family, link=self.link, bounds=self.bounds, weights=weights)
         self.result_ = model.fit(l1_budget=self.l1_budget).without_training()
         coef = np.zeros(len(self._kept[0]))
         coef[self._kept[0]] = self.result_.coef["mean"]

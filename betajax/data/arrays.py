@@ -21,7 +21,7 @@ def as_floats(values: Any, what: str) -> np.ndarray:
     try:
         if isinstance(values, pd.Series | pd.DataFrame):
             return values.to_numpy(float, na_value=np.nan)
-        if np.iscomplexobj(values):
+        if np.asarray(values).dtype.kind == "c":
             raise TypeError("it is complex")
         return np.ma.filled(values.astype(float), np.nan) if np.ma.isMaskedArray(values) else np.asarray(values, float)
     except (TypeError, ValueError) as error:

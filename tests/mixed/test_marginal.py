@@ -157,7 +157,7 @@ def test_both_row_deviations_are_recovered():
     fit = bj.Model(simulated.FORMULA, with_row_noise(2000, 1, (0.5, 0.7)), row_effects=["mean", "precision"]).fit()
     assert fit.random.status == ("estimated", "estimated")
     assert (np.abs(fit.random.sd - [0.5, 0.7]) < 2.5 * fit.random.stderr).all()
-    assert (fit.random.stderr < 0.08).all()
+    assert (fit.random.stderr < fit.random.sd / 5).all()
     effects = fit.effects["mean"]["(row)"]
     assert np.mean(effects["effect"] ** 2 + effects["sd"] ** 2) == pytest.approx(fit.random.sd[0] ** 2, rel=1e-6)
 

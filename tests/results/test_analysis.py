@@ -49,6 +49,7 @@ def test_weights_count_as_repeated_rows():
         bj.Model(FORMULA, FRAME[:60], weights=counts),
         bj.Model(FORMULA, FRAME[:60].loc[np.repeat(range(60), counts)]),
     )
+    assert weighted.fit().pseudo_r_squared == pytest.approx(repeated.fit().pseudo_r_squared)
     assert_allclose(weighted.fit(bias="reduce").params, repeated.fit(bias="reduce").params)
     assert_allclose(
         weighted.fit(cluster=np.arange(60)).vcov, repeated.fit(cluster=np.repeat(range(60), counts)).vcov, 1e-6

@@ -82,6 +82,6 @@ def pseudo_r_squared(fit: Fit) -> float:
         pair = (to_link_scale(family.link, dataset.response), distribution.predictors[0])
     else:
         pair = (dataset.response, distribution.mean())
-    covariance = np.cov(pair)
+    covariance = np.cov(pair, aweights=dataset.weights)
     varies = covariance[1, 1] > 1e-24 * covariance[0, 0]
     return float(covariance[0, 1] ** 2 / covariance[0, 0] / covariance[1, 1]) if varies else 0.0

@@ -19,15 +19,6 @@ METHODS = {"correct": "bias-corrected maximum likelihood", "reduce": "bias-reduc
 _FEW_CLUSTERS = 20
 
 
-def require_bias_formula(dataset: Dataset) -> None:
-    dataset.require_no_effects("Bias correction")
-    if not dataset.schema.family.has_bias_formula:
-        raise DataError(
-            "Bias correction needs the third moments of the score, which have closed forms for the beta (without an "
-            "approximation), logit-normal and gaussian families. Use fit.bootstrap(), whose intervals allow for bias."
-        )
-
-
 def with_less_bias(fit: Fit, kind: str) -> Fit:
     dataset, maximum, _ = required(fit.training, "Bias correction")
     family, size = fit.schema.family, len(maximum)
