@@ -76,7 +76,8 @@ def _fit_with_effects(search: Search, dataset: Dataset, refit: Callable[[Dataset
         starts = np.asarray(outcome.point)[peaks[np.argsort(-outcome.value[peaks])]]
         if not len(starts):
             starts = starting_points(dataset.schema.family, dataset.packed, 1, search.seed)
-        return dataset, marginal, units, maximize_marginal(marginal, list(starts / units))
+        with marginal.threads():
+            return dataset, marginal, units, maximize_marginal(marginal, list(starts / units))
 
     found = attempt(dataset)
     if (limited := dataset.at_limit()) is not None and reaches((other := attempt(limited))[-1].value, found[-1].value):

@@ -10,6 +10,7 @@ from betajax import limits
 from betajax.core.devices import DEVICES, local_devices
 from betajax.core.families import Family
 from betajax.core.likelihood import evaluate
+from betajax.core.threads import blas_threads_for
 from betajax.data.dataset import Dataset, dataset_from_arrays, dataset_from_formula
 from betajax.data.options import ModelOptions, Specification
 from betajax.errors import DataError
@@ -145,19 +146,20 @@ class Model:
         )
         search = Search(self._starts(starts), optimizer, rank, information, seed, self._device(device))
         sandwich = cov != information or cluster is not None
-        if bias is None and not sandwich:
-            return self._maximum(search, l1_budget, exempt, constraints)
-
-        from betajax.results.analysis import robust
-
-        dataset.require_no_effects("A sandwich")
-        if l1_budget is not None or (bias is not None and len(constraints)):
+        if sandwich:
+            dataset.require_no_effects("A sandwich")
+        if (l1_budget is not None and (bias or sandwich)) or (bias and len(constraints)):
             raise DataError(
                 "An L1 budget goes with neither `bias` nor a sandwich, and constraints do not go with `bias`."
             )
-        fit = self._maximum(search, l1_budget, exempt, constraints)
-        fit = fit if bias is None else robust.with_less_bias(fit, bias)
-        return robust.with_sandwich(fit, cluster) if sandwich else fit
+        with blas_threads_for(0 if dataset.schema.effects else len(dataset.basis)):
+            fit = self._maximum(search, l1_budget, exempt, constraints)
+            if not (bias or sandwich):
+                return fit
+            from betajax.results.analysis import robust
+
+            fit = fit if bias is None else robust.with_less_bias(fit, bias)
+            return robust.with_sandwich(fit, cluster) if sandwich else fit
 
     def _maximum(self, search: Search, l1_budget: Any, exempt: Any, constraints: Any) -> Fit:
         dataset, (starts, optimizer, rank, cov, seed, device) = self.dataset, search

@@ -1,6 +1,7 @@
 """The Python in the README and the manual runs as written."""
 
 import re
+import runpy
 import shutil
 
 import pytest
@@ -28,3 +29,18 @@ def test_the_readme_config_fits(betajax):
 def test_ci_runs_the_readmes_test_command():
     (command,) = re.findall(r"^python3 .*pytest.*$", (ROOT / "README.md").read_text(), re.MULTILINE)
     assert command in (ROOT / ".ci/run").read_text()
+
+
+def test_the_reference_is_current():
+    written = runpy.run_path(str(ROOT / "docs/make_reference.py"))["reference"]()
+    assert written == (ROOT / "docs/reference.md").read_text(encoding="utf-8")
+
+
+def test_links_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text(encoding="utf-8")):
+            target = page.parent / path if path else page
+            assert target.exists(), (page.name, path)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings], anchor

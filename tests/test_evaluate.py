@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import betajax as bj
+from betajax.core.families import make_family
 from tests import simulated
 from tests.simulated import FORMULA
 
@@ -81,3 +82,10 @@ def test_from_a_config(betajax):
     assert (status, len(pd.read_csv("rows.csv"))) == (0, 400)
     assert_allclose([one["rmse"] for one in json.loads(out)["scores"]], pd.read_csv("scores.csv")["rmse"])
     assert "All held-out rows together" in betajax("evaluate", "run.toml", "--folds", "g").out
+
+
+def test_the_beta_familys_crps_matches_its_integral():
+    at, y = [np.array([0.5, -2.0, 1.0]), np.array([2.0, 0.0, 7.0])], np.array([0.3, 0.0, 1.2])
+    grid = (np.arange(300_000)[:, None] + 0.5) / 250_000
+    expected = np.sum((make_family().cdf(grid, at) - (grid >= y)) ** 2, axis=0) / 250_000
+    assert_allclose(make_family().crps(y, at), expected, rtol=1e-5)

@@ -1,57 +1,114 @@
-"""A family with a third submodel works in every estimator, with no change to any."""
+"""docs/architecture.md's recipe for a new family, followed for the Kumaraswamy distribution. No estimator changes."""
 
+import jax.numpy as jnp
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import optimize, special
 
 import betajax as bj
-from betajax.core.families import FAMILIES, RowTerms
-from betajax.core.families.beta import Beta
+from betajax.core.families import FAMILIES, Family, RowTerms
+from betajax.core.families.base import pairs_of
+from betajax.core.incomplete_beta import expanded
 from tests import simulated
-
-FRAME = simulated.table(100)
-
-
-class Shifted(Beta):
-    """A beta whose mean's intercept is a submodel of its own, so that it can be checked against the plain beta."""
-
-    name = "shifted"
-    submodels = ("mean", "precision", "shift")
-    mean_needs = median_needs = 3
-
-    def row_terms(self, response, predictors):
-        terms = super().row_terms(response, [predictors[0] + predictors[2], predictors[1]])
-
-        def extended(second):
-            return second | {(0, 2): second[0, 0], (1, 2): second[0, 1], (2, 2): second[0, 0]}
-
-        return RowTerms(
-            terms.loglik, (*terms.score, terms.score[0]), extended(terms.information), extended(terms.excess)
-        )
-
-    def other_targets(self, response, average):
-        return (0.0,)
-
-    def _shares(self, predictors):
-        return super()._shares([predictors[0] + predictors[2]])
+from tests.simulated import FORMULA
 
 
-@pytest.fixture(autouse=True)
-def registered(monkeypatch):
-    monkeypatch.setitem(FAMILIES, "shifted", Shifted)
+def shapes(xp, predictors):
+    """F(y) = 1 - (1 - yᵃ)ᵇ, with median logistic(η) and a = exp(ζ)."""
+    a = xp.exp(predictors[1])
+    return a, np.log(0.5) / xp.log1p(-((1 + xp.exp(-predictors[0])) ** -a))
 
 
-def test_maximum_likelihood_batches_and_budgets():
-    model, expected = bj.Model("y ~ 0 + x + z | z", FRAME, family="shifted"), bj.Model(simulated.FORMULA, FRAME).fit()
-    batch = bj.Batch(["y"], "~ 0 + x + z | z", FRAME, family="shifted").fit()
-    for params in (model.fit().params, batch.estimates.params[0], model.fit(l1_budget=9).params):
-        assert_allclose(params[[4, 0, 1, 2, 3]], expected.params, rtol=1e-6)
-    assert_allclose(model.fit().predict(FRAME), expected.predict())
-    assert "Shift" in model.fit().summary()
+def log_density(xp, y, predictors):
+    a, b = shapes(xp, predictors)
+    return xp.log(a * b) + (a - 1) * xp.log(y) + (b - 1) * xp.log1p(-(y**a))
 
 
-def test_sampling_and_variational_bayes():
-    model, expected = bj.Model("y ~ 0 + x + z | z", FRAME, family="shifted"), bj.Model(simulated.FORMULA, FRAME).fit()
+class Kumaraswamy(Family):
+    name = "kumaraswamy"
+    submodels = ("mean", "precision")
+    links = ("logit",)
+    precision_power = 2.0
+    has_expected_information = False
+
+    def prepare(self, y):
+        return jnp.where(y > 0, y, 0.5)
+
+    def plain_log_density(self, y, predictors):
+        return log_density(jnp, y, predictors)
+
+    def row_terms(self, y, predictors):
+        def moved(*steps):
+            return log_density(jnp, y, list(map(jnp.add, predictors, steps)))
+
+        value, *score, mean, cross, precision = expanded(moved, 2, y)
+        guess = {(0, 0): 1 + (jnp.exp(predictors[1]) / (1 + jnp.exp(predictors[0]))) ** 2, (0, 1): 0.0, (1, 1): 1.5}
+        excess = {pair: -bend - guess[pair] for pair, bend in zip(pairs_of(2), (mean, cross, precision), strict=True)}
+        return RowTerms(value, tuple(score), guess, excess)
+
+    def location_of(self, y):
+        return jnp.log(y / (1 - y))
+
+    def location_target(self, location, average):
+        return location
+
+    def squared_error(self, y, eta):
+        return (self.location_of(y) - eta) ** 2, 1.0
+
+    def _moment(self, order, predictors):
+        a, b = shapes(np, predictors)
+        return b * special.beta(1 + order / a, b)
+
+    def mean(self, predictors):
+        return self._moment(1, predictors)
+
+    def variance(self, predictors):
+        return self._moment(2, predictors) - self.mean(predictors) ** 2
+
+    def cdf(self, y, predictors):
+        a, b = shapes(np, predictors)
+        return 1 - (1 - np.clip(y, 0, 1) ** a) ** b
+
+    def quantile(self, probability, predictors):
+        a, b = shapes(np, predictors)
+        return (1 - (1 - probability) ** (1 / b)) ** (1 / a)
+
+    def simulate(self, generator, predictors):
+        return self.quantile(generator.random(len(predictors[0])), predictors)
+
+
+FRAME = simulated.grouped(sd=(0, 0, 0))
+
+
+@pytest.fixture
+def model(monkeypatch):
+    monkeypatch.setitem(FAMILIES, "kumaraswamy", Kumaraswamy)
+    return bj.Model(FORMULA, FRAME, family="kumaraswamy")
+
+
+def test_maximum_likelihood_and_what_follows_it(model, tmp_path):
+    fit, (y, X, Z) = model.fit(), simulated.arrays(FRAME)
+    direct = optimize.minimize(lambda at: -log_density(np, y, [X @ at[:3], Z @ at[3:]]).sum(), [0, 0.5, 0, 1.5, 0])
+    assert_allclose([fit.loglik, *fit.params], [-direct.fun, *direct.x], atol=1e-4)
+    assert_allclose(
+        bj.Batch(["y"], FORMULA[1:], FRAME, family="kumaraswamy").fit().estimates.params[0], fit.params, 1e-6
+    )
+    assert_allclose(model.fit(l1_budget=9).params, fit.params, rtol=1e-5)
+    assert bj.Model("y ~ x + z + (1 | a) | z", FRAME, family="kumaraswamy").fit().loglik == pytest.approx(
+        fit.loglik, abs=3
+    )
+    assert fit.residuals().std() == pytest.approx(1, abs=0.1)
+    assert bj.evaluate(FORMULA, FRAME, family="kumaraswamy").table()["coverage"].iloc[-1] == pytest.approx(
+        0.9, abs=0.06
+    )
+    fit.save(tmp_path / "model.json")
+    assert_allclose(bj.load(tmp_path / "model.json").predict(FRAME), fit.predict())
+
+
+def test_sampling_and_variational_bayes(model):
+    fit = model.fit()
     for posterior in (model.sample(), model.approximate()):
         assert posterior.converged
-        assert posterior.coef["shift"].item() == pytest.approx(expected.params[0], abs=0.01)
-        assert posterior.sd["shift"].item() == pytest.approx(expected.stderr["mean"]["Intercept"], rel=0.1)
+        assert_allclose(posterior.params.mean(axis=(0, 1)), fit.params, atol=0.03)
+        assert_allclose(posterior.params.std(axis=(0, 1)), np.sqrt(np.diag(fit.vcov)), rtol=0.1)

@@ -4,10 +4,12 @@ import os
 import pickle
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
 from statsmodels.othermod.betareg import BetaModel
 
 from betajax.core.threads import core_count
@@ -36,10 +38,69 @@ def fit(problem: Any, case: Any) -> Run:
     return lambda: _loglik(BetaModel(problem.y, problem.X, exog_precision=problem.Z))
 
 
-def formula(problem: Any, case: Any) -> Run:
-    text, table = problem.table()
+def _from_formula(text: str, table: Any) -> BetaModel:
     mean, precision = text.split("|")
-    return lambda: _loglik(BetaModel.from_formula(mean, table, exog_precision_formula=precision))
+    return BetaModel.from_formula(mean, table, exog_precision_formula=precision)
+
+
+def factor(problem: Any, case: Any) -> Run:
+    return lambda: _loglik(_from_formula(*problem))
+
+
+def formula(problem: Any, case: Any) -> Run:
+    return factor(problem.table(), case)
+
+
+def predict(problem: Any, case: Any) -> Run:
+    text, table = problem.table()
+    result = _from_formula(text, table).fit(disp=0)
+    return lambda: result.predict(table).mean()
+
+
+def interval(problem: Any, case: Any) -> Run:
+    """From arrays, since statsmodels does not apply a precision formula to new rows."""
+    result = BetaModel(problem.y, problem.X, exog_precision=problem.Z).fit(disp=0)
+    return lambda: np.mean(result.get_distribution(problem.X, problem.Z).interval(0.95))
+
+
+def residuals(problem: Any, case: Any) -> Run:
+    result = BetaModel(problem.y, problem.X, exog_precision=problem.Z).fit(disp=0)
+
+    def run() -> float:
+        assert len(result.get_influence().cooks_distance)
+        return np.abs(ndtri(result.get_distribution().cdf(problem.y))).mean()
+
+    return run
+
+
+def save_load(problem: Any, case: Any) -> Run:
+    """A pickle without the rows."""
+    result, folder = (
+        BetaModel(problem.y, problem.X, exog_precision=problem.Z).fit(disp=0),
+        tempfile.TemporaryDirectory(),
+    )
+
+    def run() -> float:
+        result.save(path := os.path.join(folder.name, "model.pickle"), remove_data=True)
+        return result.load(path).params[0]
+
+    return run
+
+
+def evaluate(problem: Any, case: Any) -> Run:
+    text, table = problem
+
+    def run() -> float:
+        errors = []
+        for fold, held in table.groupby("fold"):
+            result = _from_formula(text, table[table["fold"] != fold]).fit(disp=0)
+            designs = (np.column_stack([np.ones(len(held)), held.filter(regex=f"^{one}")]) for one in "xz")
+            distribution = result.get_distribution(*designs, transform=False)
+            assert np.isfinite([*distribution.interval(0.9), distribution.logpdf(held["y"])]).all()
+            errors.append(held["y"] - distribution.mean())
+        return np.sqrt(np.mean(np.concatenate(errors) ** 2))
+
+    return run
 
 
 def loop(problems: Any, case: Any) -> Run:

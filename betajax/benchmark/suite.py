@@ -22,7 +22,7 @@ class Case:
     mean_terms: int = 5  # intercepts included
     precision_terms: int = 2
     models: int = 20_000  # in a batch
-    levels: list[int] | None = None  # of each crossed random intercept, for the workload "mixed"
+    levels: list[int] | None = None  # of each crossed random intercept, for "mixed"; or of the factor, for "factor"
     device: str = "cpu"  # with "gpu", the same workload on the CPU is the first peer
     family: str = "beta"
     optimizer: str = "auto"

@@ -25,6 +25,7 @@ from betajax.wording import require_choice
 _ROUNDS = 5
 _SETTLE_SECONDS = 0.2  # lets the last contestant's BLAS threads stop spinning
 _SAME_ANSWER = 1e-6
+_SAME_FIGURE = 1e-4  # derived from estimates that a peer has converged loosely
 
 
 class Contestant:
@@ -100,13 +101,14 @@ def _machine() -> dict[str, Any]:
     }
 
 
-def _compare(name: str, peer: Contestant | str, ours: Contestant) -> dict[str, Any]:
+def _compare(name: str, peer: Contestant | str, ours: Contestant, maximises: bool) -> dict[str, Any]:
     if isinstance(peer, str):
         return {"name": name, "skipped": peer}
     answer = "-"
     if ours.score is not None:
         lead = (peer.score - ours.score) / max(abs(ours.score), 1)
         answer = "better" if lead > _SAME_ANSWER else "same" if lead >= -_SAME_ANSWER else "worse"
+        answer = answer if maximises else "same" if abs(lead) < _SAME_FIGURE else "differs"
     times = {"first_call_s": peer.first_call, "warm_s": peer.warm, "speedup": peer.warm / ours.warm}
     return {"name": name, **times, "answer": answer}
 
@@ -132,7 +134,7 @@ def measure(case: Case, peers_folder: Path | None, scratch: Path) -> dict[str, A
         for contestant in (ours, *peers.values()):
             if isinstance(contestant, Contestant):
                 contestant.take_turn(case.seconds, 1 / _ROUNDS)
-    comparisons = [_compare(name, peer, ours) for name, peer in peers.items()]
+    comparisons = [_compare(name, peer, ours, workload.maximises) for name, peer in peers.items()]
     return {
         "label": case.label,
         "case": asdict(case),
@@ -143,7 +145,7 @@ def measure(case: Case, peers_folder: Path | None, scratch: Path) -> dict[str, A
         "compilations": compilations if workload.in_process else None,
         "warm_s": ours.warm,
         "peak_memory_mb": memory,
-        "correct": workload.check() and all(peer.get("answer") != "better" for peer in comparisons),
+        "correct": workload.check() and all(peer.get("answer") not in ("better", "differs") for peer in comparisons),
         "fits_per_s": workload.fits / ours.warm or None,
         "peers": comparisons,
     }

@@ -1,5 +1,6 @@
 """What is timed. A workload prepares its data, runs through the public API, and checks its own answer."""
 
+import functools
 import json
 import os
 import shutil
@@ -31,6 +32,7 @@ class Workload:
     problem: Any  # what the peers' adapters are given
     fits: int = 1  # per run
     in_process: bool = True
+    maximises: bool = True  # its score is a log-likelihood, which a peer may fall short of but must not beat
 
 
 def is_at_maximum(fit: bj.Fit) -> bool:
@@ -55,7 +57,7 @@ def _loglik_with_errors(fit: bj.Fit) -> float:
     return fit.loglik
 
 
-def _one_fit(fitting: Callable[[], bj.Fit], problem: simulate.Problem) -> Workload:
+def _one_fit(fitting: Callable[[], bj.Fit], problem: Any) -> Workload:
     return Workload(lambda: _loglik_with_errors(fitting()), lambda: is_at_maximum(fitting()), problem)
 
 
@@ -85,6 +87,66 @@ def mixed(case: Case, scratch: Path) -> Workload:
         return bool(max(nearby) < fit.loglik and np.isclose(model.loglik(fit.params, sd), fit.loglik, rtol=1e-9))
 
     return Workload(lambda: _loglik_with_errors(bj.Model(text, table, family=case.family).fit()), check, (text, table))
+
+
+def factor(case: Case, scratch: Path) -> Workload:
+    text, table = simulate.grouped(case)
+    text, table = text.replace("(1 | g0)", "g0"), table.assign(g0="level" + table["g0"].astype(str))
+    return _one_fit(lambda: bj.Model(text, table, family=case.family).fit(), (text, table))
+
+
+def _using_a_fit(use: Callable[[bj.Fit, pd.DataFrame, Path], float], case: Case, scratch: Path) -> Workload:
+    """The fit is not timed. `use` returns a number that the peers must match."""
+    problem = simulate.problem(case)
+    text, table = problem.table()
+    fitted = bj.Model(text, table, family=case.family).fit()
+    return Workload(lambda: use(fitted, table, scratch), lambda: is_at_maximum(fitted), problem, 0, maximises=False)
+
+
+def _saved_and_loaded(fitted: bj.Fit, table: pd.DataFrame, scratch: Path) -> float:
+    fitted.save(scratch / "model.json")
+    return float(bj.load(scratch / "model.json").params[0])
+
+
+def _residuals_and_influence(fitted: bj.Fit, table: pd.DataFrame, scratch: Path) -> float:
+    assert len(fitted.cooks_distance())
+    return float(np.abs(fitted.residuals()).mean())
+
+
+_USES: dict[str, Callable[[bj.Fit, pd.DataFrame, Path], float]] = {
+    "predict": lambda fitted, table, _: fitted.predict(table).mean(),
+    "interval": lambda fitted, table, _: fitted.predict_interval(table, asymptotic=True).to_numpy().mean(),
+    "residuals": _residuals_and_influence,
+    "save-load": _saved_and_loaded,
+}
+
+
+def bias(case: Case, scratch: Path) -> Workload:
+    problem = simulate.problem(case)
+
+    def fitting(kind: str | None) -> bj.Fit:
+        return bj.Model.from_arrays(*problem, family=case.family).fit(bias=kind)
+
+    def check() -> bool:
+        """To first order, reduction moves the estimate as correction does."""
+        plain, corrected, reduced = (fitting(kind).params for kind in (None, "correct", "reduce"))
+        return bool(np.abs(reduced - corrected).max() < 0.5 * np.abs(corrected - plain).max())
+
+    return Workload(lambda: _loglik_with_errors(fitting("reduce")), check, problem, maximises=False)
+
+
+def evaluate(case: Case, scratch: Path) -> Workload:
+    """Five folds, with intervals and the log score."""
+    text, table = simulate.problem(case).table()
+    table["fold"] = np.arange(case.rows) % 5
+
+    def pooled() -> pd.Series:
+        return bj.evaluate(text, table, folds="fold", family=case.family, progress=False).table().iloc[-1]
+
+    def check() -> bool:
+        return bool(pooled()["coverage"] > 0.9 - 4 * np.sqrt(0.09 / case.rows))
+
+    return Workload(lambda: pooled()["rmse"], check, (text, table), 5, maximises=False)
 
 
 def loop(case: Case, scratch: Path) -> Workload:
@@ -254,6 +316,10 @@ WORKLOADS: dict[str, Callable[[Case, Path], Workload]] = {
     "fit": fit,
     "formula": formula,
     "mixed": mixed,
+    "factor": factor,
+    "bias": bias,
+    "evaluate": evaluate,
+    **{name: functools.partial(_using_a_fit, use) for name, use in _USES.items()},
     "loop": loop,
     "batch": batch,
     "path": lambda case, _: _selection(case, plain=True),

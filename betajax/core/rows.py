@@ -18,7 +18,7 @@ _SMALL_WIDTH, _SMALL_CAPACITY = 256, 8
 _LARGE_WIDTH, _LARGE_CAPACITY = 512, 32  # also the shape of a shard, which one thread takes at a time
 SMALL_ROWS = _SMALL_WIDTH * _SMALL_CAPACITY
 _MOST_TRIMMED, _TRIMMED_STEP = 512, 32
-_NARROW = 64
+_NARROW, _WIDE_SHARD = 64, 4
 _ALIGNMENT = 64  # JAX reads an array with this alignment in place
 
 
@@ -67,8 +67,8 @@ class Rows(NamedTuple):
         )
 
 
-def _shards(blocks: int) -> list[slice]:
-    return [slice(first, first + _LARGE_CAPACITY) for first in range(0, blocks, _LARGE_CAPACITY)]
+def _shards(blocks: int, size: int = _LARGE_CAPACITY) -> list[slice]:
+    return [slice(first, first + size) for first in range(0, blocks, size)]
 
 
 def gram_matrix(matrix: np.ndarray) -> np.ndarray:
@@ -102,10 +102,6 @@ class Layout(NamedTuple):
     @property
     def used(self) -> np.int32:
         return np.int32(-(-self.count_rows // self.width))
-
-    @property
-    def is_sharded(self) -> bool:
-        return self.capacity > _LARGE_CAPACITY
 
     def _zeros(self, *middle: int) -> np.ndarray:
         # Blocks that are never written take no memory.
@@ -160,12 +156,21 @@ class PackedRows(NamedTuple):
 
         return Rows(jax.tree.map(joined, self.rows.blocks), np.int32(1))
 
+    @property
+    def _shard_blocks(self) -> int:
+        """With many terms, fewer rows are enough work for a thread."""
+        return _LARGE_CAPACITY if sum(self.rows.sizes) <= _NARROW else _WIDE_SHARD
+
+    @property
+    def is_sharded(self) -> bool:
+        return self.rows.used is not None and self.rows.used > self._shard_blocks
+
     def shards(self) -> list[Rows]:
         """Views of equal shape that together hold every row."""
         blocks, used = self.rows
         return [
             Rows(jax.tree.map(operator.itemgetter(shard), blocks), np.int32(min(shard.stop, used) - shard.start))
-            for shard in _shards(used)
+            for shard in _shards(used, self._shard_blocks)
         ]
 
     def subset(self, positions: np.ndarray) -> "PackedRows":

@@ -1,13 +1,21 @@
 """Work spread over the CPU's cores. Compiled programs and NumPy release the interpreter lock, so threads are enough."""
 
+import contextlib
 import functools
 import os
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
+
+import numpy as np
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_SLOW_VALUES_PER_THREAD = 1000
+_MIDDLING = range(48, 1000)  # BLAS leaves smaller matrices to one thread by itself
+_BLAS_LIMIT = threading.RLock()
 
 
 def core_count() -> int:
@@ -25,3 +33,44 @@ def map_on_cores(function: Callable[[Item], Result], items: Sequence[Item]) -> l
     if len(items) <= 1:
         return [function(item) for item in items]
     return list(_pool(os.getpid()).map(function, items))
+
+
+def sum_on_cores(function: Callable[[Item], Sequence[Any]], items: Sequence[Item]) -> list[np.ndarray]:
+    """The sum of each of the function's outputs. They are added as they come, always in the same order."""
+
+    def total(parts: Iterable[Sequence[Any]]) -> list[np.ndarray]:
+        arrays = ([*map(np.asarray, part)] for part in parts)
+        return functools.reduce(lambda sums, more: list(map(np.add, sums, more)), arrays)
+
+    shares = [items[first :: core_count()] for first in range(min(core_count(), len(items)))]
+    return total(map_on_cores(lambda share: total(map(function, share)), shares))
+
+
+def elementwise_on_cores(function: Callable[..., Any], *arrays: Any) -> np.ndarray:
+    """A slow ufunc, such as the incomplete beta function, with its last axis shared among the cores."""
+    shaped = np.broadcast_arrays(*arrays)
+    if (parts := min(core_count(), shaped[0].size // _SLOW_VALUES_PER_THREAD)) < 2:
+        return function(*arrays)
+    pieces = zip(*(np.array_split(one, parts, axis=-1) for one in shaped), strict=True)
+    return np.concatenate(map_on_cores(lambda piece: function(*piece), list(pieces)), axis=-1)
+
+
+@functools.cache
+def _blas_libraries() -> Any:
+    import scipy.linalg  # noqa: F401  (it brings a BLAS of its own)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextlib.contextmanager
+def blas_threads_for(size: int) -> Iterator[None]:
+    """One BLAS thread for matrices of a middling size, where more would only spin on the cores that kernels need.
+
+    The limit is the whole process's, so only the thread that set it restores it.
+    """
+    with contextlib.ExitStack() as stack:
+        if size in _MIDDLING and _BLAS_LIMIT.acquire(blocking=False):
+            stack.callback(_BLAS_LIMIT.release)
+            stack.enter_context(_blas_libraries().limit(limits=1))
+        yield

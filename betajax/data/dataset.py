@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -185,10 +185,12 @@ def _describe(
     return Schema(family, given.bounds, name, {}, counts, **facts), unit
 
 
-def _for_family(family: Family, given: Specification, items: Sequence[Item], constant: Item) -> list[Item]:
+def _for_family(
+    family: Family, given: Specification, items: Sequence[Item], constant: Callable[[], Item]
+) -> list[Item]:
     """From an item per submodel of the family that was asked for, one per submodel of the settled family."""
     by_name = dict(zip(given.family.submodels, items, strict=True))
-    return [by_name.get(submodel, constant) for submodel in family.submodels]
+    return [by_name[submodel] if submodel in by_name else constant() for submodel in family.submodels]
 
 
 def _assemble(
@@ -281,7 +283,7 @@ def dataset_from_formula(formula: str, source: Any, given: Specification) -> Dat
     rows = Selection(table, np.flatnonzero(keep))
     name = expression(response).column or response
     schema, unit = _describe(given, numbers_of(response, rows, {}), name, rows.positions, counts)
-    parts = _for_family(schema.family, given, parts, Part(((),)))
+    parts = _for_family(schema.family, given, parts, lambda: Part(((),)))
     encoders, grouped = tuple(map(Encoder, parts)), learn_effects(parts, rows)
     matrices = [encoder.encode(rows) for encoder in encoders]
     schema = replace(
@@ -326,8 +328,9 @@ def dataset_from_arrays(y: Any, designs: Sequence[Any], offsets: Mapping[str, An
         arrays.require_no_infinity(matrices[index], positions)
 
     schema, unit = _describe(given, response, name, positions, counts)
-    intercept = Matrix(("Intercept",), np.broadcast_to(1.0, (counts.used, 1)), None)
-    matrices = _for_family(schema.family, given, matrices, intercept)
+    matrices = _for_family(
+        schema.family, given, matrices, lambda: Matrix(("Intercept",), np.ones((len(unit), 1)), None)
+    )
     schema = replace(
         schema,
         columns=_names(schema.family, matrices),

@@ -12,9 +12,9 @@ from betajax.core.compilation import Program, in_one_pass
 from betajax.core.families import Family
 from betajax.core.likelihood import evaluate, split
 from betajax.core.rows import Block, PackedRows, Rows
-from betajax.core.threads import map_on_cores
+from betajax.core.threads import sum_on_cores
 
-_MOST_STEPS, _SETTLED, _SHORTEST_FRACTION = 2000, 1e-18, 1e-4
+_MOST_STEPS, _SETTLED, _SHORTEST_FRACTION = 2000, 1e-16, 1e-4
 
 
 @Program
@@ -56,14 +56,11 @@ def score_adjustment(family: Family, rows: Rows, coef: Any, covariance: Any) -> 
 def _step(family: Family, data: PackedRows, point: np.ndarray) -> tuple[np.ndarray, float]:
     """Fisher's step on the adjusted score, and its squared length in standard errors."""
     shards = data.shards()
-    parts = map_on_cores(lambda rows: jax.device_get(evaluate(family, rows, point, np.float64(0))), shards)
-    value, gradient, information = map(sum, zip(*parts, strict=True))
+    value, gradient, information = sum_on_cores(lambda rows: evaluate(family, rows, point, np.float64(0)), shards)
     if not (np.isfinite(value) and np.isfinite(information).all()):
         return point, np.inf
     covariance = np.linalg.inv(information)
-    adjusted = gradient + sum(
-        map_on_cores(lambda rows: np.asarray(score_adjustment(family, rows, point, covariance)), shards)
-    )
+    adjusted = gradient + sum_on_cores(lambda rows: [score_adjustment(family, rows, point, covariance)], shards)[0]
     return covariance @ adjusted, float(adjusted @ covariance @ adjusted)
 
 
@@ -72,13 +69,17 @@ def without_bias(family: Family, data: PackedRows, maximum: np.ndarray, reduce: 
     point, (step, length), fraction = maximum, _step(family, data, maximum), 1.0
     if not reduce:
         return point + step if _step(family, data, point + step)[1] < np.inf else None
+    move = step
     for _ in range(_MOST_STEPS):
         if length < _SETTLED or fraction < _SHORTEST_FRACTION:
             break
-        onward, remaining = _step(family, data, point + fraction * step)
+        onward, remaining = _step(family, data, point + move)
         # The way to the root can climb for a while; a step is too long only if it turns back or runs away.
         if remaining < length or (remaining < 4 * length and onward @ step > 0):
-            point, step, length = point + fraction * step, onward, remaining
+            point, change, step, length = point + move, onward - step, onward, remaining
+            secant = onward @ change / (change @ change + 1e-300) * (move + fraction * change)  # Anderson's
+            move = fraction * step - secant * (length < 1)
         else:
-            fraction /= 2
+            fraction /= 1 + np.array_equal(move, fraction * step)
+            move = fraction * step
     return point if length < 1e-10 else None

@@ -12,7 +12,7 @@ from betajax.core.devices import is_one_cpu, spread_rows
 from betajax.core.families import Family
 from betajax.core.likelihood import Evaluation, Likelihood, evaluate
 from betajax.core.rows import SMALL_ROWS, PackedRows, Rows
-from betajax.core.threads import map_on_cores
+from betajax.core.threads import sum_on_cores
 from betajax.estimators.starts import Plan, make_starts, plan_starts, starts_from, with_spare_start
 from betajax.solvers.base import Objective, Outcome, Policy, Status
 from betajax.solvers.multistart import SEARCHES, Starts, search_from_host
@@ -68,17 +68,17 @@ def evaluator(family: Family, data: PackedRows) -> Callable[[np.ndarray, Any], E
     shards, weight = data.shards(), np.sum(data.rows.blocks.weights[: data.rows.used])
 
     def per_unit_weight(coef: np.ndarray, observed: Any) -> Evaluation:
-        parts = map_on_cores(
-            lambda rows: [*map(np.asarray, evaluate(family, rows, coef, np.float64(observed)))], shards
-        )
-        return Evaluation(*(sum(part) / weight for part in zip(*parts, strict=True)))
+        def of_shard(rows: Rows) -> Evaluation:
+            return evaluate(family, rows, coef, np.float64(observed))
+
+        return Evaluation(*(part / weight for part in sum_on_cores(of_shard, shards)))
 
     return per_unit_weight
 
 
 def _search(method: Method, data: PackedRows, starts: Starts | Plan) -> tuple[Outcome, Any]:
     family = method.family
-    if method.optimizer != "newton" or not data.layout.is_sharded or data.rows.used is None:
+    if method.optimizer != "newton" or not data.is_sharded:
         outcome, anchor = search(method, data.rows, starts)
         return Outcome(*map(np.asarray, outcome)), anchor  # type: ignore[arg-type]
 

@@ -21,6 +21,11 @@ _HEADINGS |= {"log_score": "log score", "crps": "CRPS"}
 
 def crps(distribution: Distribution, y: np.ndarray) -> np.ndarray:
     """The integral of (F(t) - [t ≥ y])², by Gauss–Legendre on each side of y, with nodes drawn towards the ends."""
+    if (
+        type(distribution) is Distribution
+        and (exact := distribution.family.crps(y, distribution.predictors)) is not None
+    ):
+        return exact
     mean, reach = distribution.mean(), _REACH * np.sqrt(distribution.variance())
     low, high = mean - reach, mean + reach
     if distribution.family.support is not Support.REAL_LINE:

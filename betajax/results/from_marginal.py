@@ -33,7 +33,8 @@ def _status(best: Maximum, index: int, in_spread: np.ndarray, runaway: bool) -> 
 
 
 def _profile(marginal: Marginal, best: Maximum, scales: np.ndarray, index: int) -> np.ndarray:
-    return profile(marginal, best, deviations_of(marginal)[index]) * [scales[index], 1]
+    with marginal.threads():
+        return profile(marginal, best, deviations_of(marginal)[index]) * [scales[index], 1]
 
 
 def fit_from_marginal(

@@ -219,6 +219,10 @@ class Family(ABC):
         """As for a normal variable, unless overridden."""
         return self.normal_score(y, predictors)
 
+    def crps(self, y: np.ndarray, predictors: Predictors) -> np.ndarray | None:
+        """The continuous ranked probability score, if it has a closed form."""
+        return None
+
     def point_masses(self, predictors: Predictors) -> tuple[np.ndarray, np.ndarray]:
         """The probability of each bound."""
         return np.zeros(len(predictors[0])), np.zeros(len(predictors[0]))

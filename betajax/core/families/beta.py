@@ -19,6 +19,7 @@ from betajax.core.special import (
     log_of_positive,
     log_ratio,
 )
+from betajax.core.threads import elementwise_on_cores
 
 
 class Response(NamedTuple):
@@ -156,7 +157,7 @@ class Beta(Family):
     def cdf(self, y: np.ndarray, predictors: Predictors) -> np.ndarray:
         from scipy.special import betainc
 
-        return betainc(*self.shapes(predictors), np.clip(y, 0, 1))
+        return elementwise_on_cores(betainc, *self.shapes(predictors), np.clip(y, 0, 1))
 
     def normal_score(self, y: np.ndarray, predictors: Predictors) -> np.ndarray:
         from scipy.special import betainc
@@ -173,10 +174,20 @@ class Beta(Family):
         saturated = self.log_density(y, [to_link_scale(self.link, y), predictors[1]])
         return np.sign(y - self.mean(predictors)) * np.sqrt(2 * np.abs(saturated - self.log_density(y, predictors)))
 
+    def crps(self, y: np.ndarray, predictors: Predictors) -> np.ndarray | None:
+        from scipy.special import betaln, poch, xlog1py, xlogy
+
+        if self.support is not Support.OPEN_INTERVAL:
+            return None
+        (a, b), within = self.shapes(predictors), np.clip(y, 0, 1)
+        front = np.exp(xlogy(a, within) + xlog1py(b, -within) - betaln(a, b))
+        half_gap = poch(a, 0.5) * poch(b, 0.5) / poch(a + b, 0.5) / np.sqrt(np.pi)
+        return (y - a / (a + b)) * (2 * self.cdf(y, predictors) - 1) + (2 * front - half_gap) / (a + b)
+
     def quantile(self, probability: Any, predictors: Predictors) -> np.ndarray:
         from scipy.special import betaincinv
 
-        return betaincinv(*self.shapes(predictors), probability)
+        return elementwise_on_cores(betaincinv, *self.shapes(predictors), probability)
 
     def simulate(self, generator: np.random.Generator, predictors: Predictors) -> np.ndarray:
         # A draw can round to a bound, which this family never reaches.

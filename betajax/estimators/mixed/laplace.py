@@ -4,6 +4,7 @@ An effect is a standard normal times its standard deviation, which may have eith
 ordinary stationary point. A point holds the coefficients, then the row effects' deviations, then the groupings'.
 """
 
+import contextlib
 import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -18,11 +19,13 @@ from betajax.core.families import Family
 from betajax.core.families.base import pairs_of
 from betajax.core.likelihood import split
 from betajax.core.rowwise import over_rows
+from betajax.core.threads import blas_threads_for
 from betajax.estimators.mixed.row_effects import NODE_COUNTS, Rule, marginal_terms, rule_of
 from betajax.estimators.mixed.structure import Factor, Grouping, Structure
 
 _MOST_STEPS, _SETTLED, _LONGEST_STEP = 100, 1e-7, 2.0
 _NUDGE = 2e-7
+_NARROWEST = 100
 
 
 class Problem(NamedTuple):
@@ -99,6 +102,12 @@ class Marginal:
         self._factor: Any = None
         self._gradient = np.empty(0)
         self._drift: np.ndarray | None = None  # how the modes move with the point
+
+    def threads(self) -> contextlib.AbstractContextManager[None]:
+        """To enter around a run of evaluations."""
+        # Products over many rows wake the BLAS threads too, however narrow they are.
+        widest = max(self.structure.width if self.structure else 0, sum(self.sizes), _NARROWEST)
+        return blas_threads_for(widest)
 
     def _deviations(self, point: np.ndarray) -> np.ndarray:
         return point[sum(self.sizes) :] * self.units
