@@ -1,6 +1,7 @@
 """Small helpers that keep messages short and grammatical."""
 
 import difflib
+import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from numbers import Integral
 
@@ -24,6 +25,16 @@ def quoted(items: Iterable[object], most: int = 6) -> str:
 def rows_named(positions: Collection[int]) -> str:
     """Rows as users count them: from 1, below the header."""
     return f"row{'' if len(positions) == 1 else 's'} {listed([position + 1 for position in positions])}"
+
+
+def folded(text: str) -> str:
+    """What two spellings of one name have in common, whatever their case, spaces or way of writing accents."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def folded_label(text: str) -> str:
+    """As `folded`, but labels of one or two letters, such as genotypes, often differ in case on purpose."""
+    return folded(text).rstrip(".") if len(text.strip()) > 2 else text.strip()
 
 
 def suggestion(name: object, known: Iterable[object]) -> str:

@@ -249,12 +249,12 @@ def parse_model(
             f"The formula has {len(texts)} parts. Write 'y ~ {' terms | '.join(family.submodels[:2])} terms', and give "
             "any others as `submodels`."
         )
-    taken = {*not_predictors, *(expression(response).columns if response else ())}
-    spare = [name for name in table.names if name not in taken]
+    taken = set(map(table.spelling, (*not_predictors, *(expression(response).columns if response else ()))))
     others = [given.submodels.get(submodel, "1") for submodel in family.submodels[2:]]
     if not all(isinstance(text, str) for text in others):
         raise DataError("With a formula, each of `submodels` is text, such as {'zero': 'x + z'}.")
-    return response, parse_parts([*(*texts, "1")[:2], *(text.strip().removeprefix("~") for text in others)], spare)
+    parts = [*(*texts, "1")[:2], *(text.strip().removeprefix("~") for text in others)]
+    return response, parse_parts(parts, table, taken)
 
 
 def read_weights(weights: Any, table: Table, source: Any) -> tuple[np.ndarray | None, str | None]:

@@ -12,6 +12,7 @@ from betajax.data.encoding import Groups, group_rows
 from betajax.data.formula import Part
 from betajax.data.tables import Selection
 from betajax.errors import DataError
+from betajax.wording import folded_label
 
 
 class Effect(NamedTuple):
@@ -59,8 +60,7 @@ def _spelling(level: Sequence[Any]) -> tuple[str, ...]:
 
 
 def _folded(level: Sequence[Any]) -> tuple[str, ...]:
-    """Labels of one or two letters often differ in case on purpose."""
-    return tuple(text.casefold() if len(text) > 2 else text for text in map(str.strip, _spelling(level)))
+    return tuple(map(folded_label, _spelling(level)))
 
 
 def _cells(rows: Selection, columns: Sequence[str]) -> Groups:

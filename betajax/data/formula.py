@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from formulaic import Formula as FormulaicFormula
@@ -11,9 +11,11 @@ from formulaic.errors import FormulaicError
 
 from betajax import limits
 from betajax.data.expressions import QUOTED, column_expression, expression
+from betajax.data.tables import Table
 from betajax.errors import DataError
 
 Term = tuple[str, ...]  # the expressions that it multiplies; the intercept has none
+_NAME = r"`[^`]*`|[^\W\d][\w.]*"
 
 
 class Part(NamedTuple):
@@ -154,11 +156,18 @@ def _most_terms(text: str, dot: int) -> float:
     return dot if text == "." else 1
 
 
-def parse_parts(texts: Sequence[str], spare_columns: Sequence[str]) -> list[Part]:
-    """Parse each submodel. '.' stands for the spare columns, less those that serve as offsets or groups."""
+def parse_parts(texts: Sequence[str], table: Table, not_spare: Collection[str]) -> list[Part]:
+    """Parse each submodel. '.' stands for the other columns, less those that serve as offsets or groups."""
     dotted = any(re.search(r"(?<![\w.])\.(?![\w.])", re.sub(QUOTED, "", text)) for text in texts)
     if not dotted:
         return [parse_part(text) for text in texts]
+    for piece in (piece for text in texts for piece in split_outside_brackets(text, "-")[1:]):
+        if re.fullmatch(_NAME, removed := split_outside_brackets(piece, "+")[0].strip()):
+            table.require(removed.strip("`"))  # a misspelt name would leave its column in the model
+    typed = {
+        table.spelling(name): name for text in texts for name in (one.strip("`") for one in re.findall(_NAME, text))
+    }
+    spare_columns = [typed.get(name, name) for name in table.names if name not in not_spare]
     first_pass = [parse_part(text, tuple(spare_columns[:1])) for text in texts]
     taken = {name for part in first_pass for offset in part.offsets for name in expression(offset).columns}
     taken |= {name for part in first_pass for columns in part.groups for name in columns}

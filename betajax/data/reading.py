@@ -15,6 +15,7 @@ import pandas as pd
 
 from betajax.errors import DataError
 from betajax.files import PathLike, import_extra, reading
+from betajax.wording import folded
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 EXCEL_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
@@ -22,10 +23,15 @@ HEAD_LINES = 200
 MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>")
 # These mean "missing" among numbers, but among words they can be levels.
 _MISSING_AMONG_NUMBERS = {"na", "n/a", "n.a.", "nan", "null", "none", "missing", ".", "-", "--", "–", "—", "?"}
+_SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the first that fits; any bytes fit the last
 _SEPARATORS = ("\t", ";", "|", ",", " ")  # a tie goes to the earlier one
 NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 _COULD_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+
+
+def _is_among(name: str, names: Collection[str]) -> bool:
+    return any(folded(name) == folded(other) for other in names)
 
 
 class Dialect(NamedTuple):
@@ -43,7 +49,7 @@ class Dialect(NamedTuple):
             "header": None,
             "names": range(len(self.names)),
             "index_col": False,
-            "dtype": {index: str for index, name in enumerate(self.names) if name in text_columns},
+            "dtype": {index: str for index, name in enumerate(self.names) if _is_among(name, text_columns)},
             "na_values": MISSING,
             "keep_default_na": False,
             "skipinitialspace": True,
@@ -162,13 +168,26 @@ def tidy(frame: pd.DataFrame, names: list[str], decimal: str, text_columns: Coll
     """Name the columns, trim text, and drop rows and unnamed columns that are wholly empty."""
     for index, dtype in enumerate(frame.dtypes):
         if dtype.kind == "O":
-            frame.isetitem(index, trim_or_convert(frame.iloc[:, index], decimal, names[index] in text_columns))
+            frame.isetitem(index, trim_or_convert(frame.iloc[:, index], decimal, _is_among(names[index], text_columns)))
     frame.columns = pd.Index(names)
     present = frame.notna().to_numpy()
     keep_rows, keep_columns = present.any(axis=1), present.any(axis=0) | (frame.columns != "")
-    if keep_rows.all() and keep_columns.all():
-        return frame
-    return frame.loc[keep_rows, keep_columns].reset_index(drop=True)
+    if not (keep_rows.all() and keep_columns.all()):
+        frame = frame.loc[keep_rows, keep_columns].reset_index(drop=True)
+    _refuse_summary_row(frame)
+    return frame
+
+
+def _refuse_summary_row(frame: pd.DataFrame) -> None:
+    """A last row of means would pass every other check."""
+    labels = [
+        cell for cell in (frame.iloc[-1] if len(frame) > 3 else ()) if str(cell).casefold().strip(": ") in _SUMMARIES
+    ]
+    if labels and not frame.iloc[:-1].isin(labels).any(axis=None):
+        numbers = frame.select_dtypes("number")
+        last, above = numbers.iloc[-1].to_numpy(float), numbers.iloc[:-1]
+        if np.isclose(last, [above.sum(), above.mean()], rtol=0.01, atol=0).any():
+            raise DataError(f"The last row, '{labels[0]}', sums up the rows above it, and is not data. Delete it.")
 
 
 def trim_or_convert(column: pd.Series, decimal: str, keep_text: bool) -> Any:

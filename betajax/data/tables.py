@@ -1,8 +1,10 @@
 """One view of any table: named columns that are either float64 numbers or categories."""
 
 import copy
+import functools
 import os
 import re
+import unicodedata
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, TypeAlias
 
@@ -11,7 +13,7 @@ import pandas as pd
 
 from betajax.data.reading import read_table
 from betajax.errors import DataError
-from betajax.wording import quoted, rows_named, suggestion
+from betajax.wording import folded, folded_label, quoted, rows_named, suggestion
 
 Column: TypeAlias = np.ndarray | pd.Categorical
 
@@ -33,6 +35,7 @@ class Table:
         self.names = [str(label) for label in labels]
         self._labels = dict(zip(self.names, labels, strict=True))
         self._columns: dict[str, Column] = {}
+        self._asked_as: dict[str, str] = {}
         self._whole: tuple[Table, np.ndarray] | None = None  # what this is a part of
         self.plain_text: set[str] = set()  # categorical only because they hold text
         if not labels:
@@ -40,19 +43,38 @@ class Table:
         self.rows = len(source) if not isinstance(source, Mapping) else max(map(np.size, source.values()))
 
     def __contains__(self, name: str) -> bool:
-        return name in self._labels
+        return self.spelling(name) in self._labels
+
+    @functools.cached_property
+    def _by_folded(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for name in self.names:
+            found.setdefault(folded(name), []).append(name)
+        return found
+
+    def spelling(self, name: Any) -> Any:
+        """The table's own, if just one column differs from `name` only in case, spaces or how accents are written."""
+        if name in self._labels or not isinstance(name, str):
+            return name
+        alike = self._by_folded.get(folded(name), [])
+        return alike[0] if len(alike) == 1 else name
 
     def __getitem__(self, name: str) -> Column:
         if name not in self._columns:
             self._columns[name] = self._convert(name) if self._whole is None else self._whole[0][name][self._whole[1]]
         return self._columns[name]
 
-    def _convert(self, name: str) -> Column:
+    def require(self, name: str) -> None:
         if name not in self:
             raise DataError(
                 f"There is no column '{name}'.{suggestion(name, self.names)} The columns are {quoted(self.names, 12)}."
             )
-        values = self._fetch(self._labels[name])
+
+    def _convert(self, name: str) -> Column:
+        self.require(name)
+        if (other := self._asked_as.setdefault(own := self.spelling(name), name)) != name:
+            raise DataError(f"Both '{other}' and '{name}' are needed, but the table has only the column '{own}'.")
+        values = self._fetch(self._labels[own])
         if isinstance(values, pd.DataFrame):
             raise DataError(f"Several columns are named '{name}'. Give each its own name.")
         if np.ndim(values) == 0:
@@ -71,7 +93,8 @@ class Table:
             )
         self.plain_text.add(name)
         codes, distinct = pd.factorize(values)
-        levels, positions = np.unique(np.array([str(value) for value in distinct], object), return_inverse=True)
+        texts = np.array([unicodedata.normalize("NFC", str(value)) for value in distinct], object)
+        levels, positions = np.unique(texts, return_inverse=True)
         return pd.Categorical.from_codes(np.append(positions, -1)[codes], pd.Index(levels), validate=False)
 
     def take(self, positions: np.ndarray) -> "Table":
@@ -169,7 +192,6 @@ class Selection:
             raise DataError(f"Column '{name}' looks numeric, but {self._first_text(column)} {remedy}")
         spellings: dict[str, str] = {}
         for level in levels:
-            # Labels of one or two letters, such as genotypes, often differ in case on purpose.
-            first = spellings.setdefault(level.strip().casefold() if len(level.strip()) > 2 else level.strip(), level)
+            first = spellings.setdefault(folded_label(level), level)
             if first != level:
                 raise DataError(f"Column '{name}' holds both '{first}' and '{level}'. Spell them alike. {remedy}")

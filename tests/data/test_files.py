@@ -72,3 +72,22 @@ def test_an_unclear_file_is_refused(name, content, message, tmp_path):
 def test_written_text_is_no_spreadsheet_formula(tmp_path):
     bj.write_table(pd.DataFrame({"=name": ["=1+1", "@x", "-2", "ok"], "value": [-1.5, 2, 3, 4]}), tmp_path / "out.csv")
     assert (tmp_path / "out.csv").read_text() == "'=name,value\n'=1+1,-1.5\n'@x,2.0\n-2,3.0\nok,4.0\n"
+
+
+def test_names_match_whatever_their_case_or_accents(tmp_path):
+    rows = "0.2,1,e\u0301cho,007\n0.4,2,\u00e9cho,007\n0.5,4,dry,08\n0.7,3,dry,08\n"
+    (tmp_path / "t.csv").write_text(f"SCORE,Qualite\u0301,Room,ID\n{rows}", encoding="utf-8")
+    terms = bj.Model("score ~ . - id + qualité", tmp_path / "t.csv").terms["mean"]
+    assert terms == ("Intercept", "qualité", "Room[T.écho]")
+    assert bj.read_table(tmp_path / "t.csv", text_columns=["id"])["ID"][0] == "007"
+    for formula, message in (("score ~ . - idd", "Did you mean 'ID'"), ("score ~ room + Room", "only the column")):
+        with pytest.raises(bj.DataError, match=message):
+            bj.Model(formula, tmp_path / "t.csv")
+
+
+def test_a_row_of_means_is_not_data(tmp_path):
+    (tmp_path / "t.csv").write_text("item,y\na,0.2\nb,0.4\nc,0.9\nMean,0.5\n")
+    with pytest.raises(bj.DataError, match="sums up the rows above"):
+        bj.read_table(tmp_path / "t.csv")
+    (tmp_path / "t.csv").write_text("item,y\nmedian,0.2\nmode,0.4\nmax,0.9\nmean,0.3\n")
+    assert len(bj.read_table(tmp_path / "t.csv")) == 4

@@ -102,7 +102,7 @@ def test_every_kind_of_table_drops_the_same_rows(convert):
         ("y ~ x |", "empty"),
         ("y ~ x z", "Cannot read"),
         ("y ~ log(x", "Cannot read"),
-        ("y ~ X", "no column 'X'. Did you mean 'x'"),
+        ("y ~ xx", "no column 'xx'. Did you mean 'x'"),
         ("y ~ 0", "no terms"),
         ("y ~ log(x)", "'log\\(x\\)' is infinite or undefined in rows"),
         ("y ~ log(g)", "'g' must be numeric"),

@@ -167,9 +167,11 @@ def _text_parts(
                     labelled = _is_label_column(dialect.names, numbers, labels_samples)
                     names = pd.Index(dialect.names[int(labelled) :])
                 rows = [rest for _, rest in cells] if labelled else [line.rstrip("\n") for line in lines]
-                yield LabelledMatrix(
-                    _parse_numbers(rows, dialect, names, path), pd.Index(labels) if labelled else None, names
-                )
+                values = _parse_numbers(rows, dialect, names, path)
+                if not names[-1] and not np.isnan(values[:, -1]).all():
+                    raise DataError(f"The last column of {path} has values but no name.")
+                width = len(names) - (not names[-1])  # a separator may end every line
+                yield LabelledMatrix(values[:, :width], pd.Index(labels) if labelled else None, names[:width])
     except (UnicodeError, LookupError) as error:
         raise DataError(f"Cannot read {path} as {encoding}: {error}. Name its encoding with --encoding.") from error
 
