@@ -10,7 +10,7 @@ from betajax.core.devices import local_devices
 from betajax.data.arrays import as_floats
 from betajax.data.dataset import Dataset
 from betajax.errors import DataError
-from betajax.estimators.maximum_likelihood import choose_method, maximize, reaches, starting_points
+from betajax.estimators.maximum_likelihood import choose_method, maximize, reaches, starting_points, without_plateaus
 from betajax.results.fit import Fit
 from betajax.results.from_search import fit_from_search
 from betajax.solvers.base import Outcome, Status
@@ -30,7 +30,8 @@ class Search(NamedTuple):
     def run(self, dataset: Dataset) -> Outcome:
         method, starts = choose_method(dataset.schema.family, self.optimizer), self.starts
         starts = starts[:, : len(dataset.basis)] if isinstance(starts, np.ndarray) else starts
-        return maximize(method, dataset.packed, starts, self.seed, local_devices(self.device))
+        outcome = maximize(method, dataset.packed, starts, self.seed, local_devices(self.device))
+        return without_plateaus(method.family, outcome, dataset.schema.sizes)
 
 
 def _best_peak(outcome: Outcome) -> float:

@@ -21,7 +21,7 @@ from betajax.core.incomplete_beta import log_incomplete_beta
 from betajax.core.likelihood import split
 from betajax.core.rows import Block, Rows
 from betajax.errors import DataError
-from betajax.estimators.maximum_likelihood import Method, search_rows
+from betajax.estimators.maximum_likelihood import Method, search_rows, without_plateaus
 from betajax.estimators.starts import plan_starts, with_spare_start
 from betajax.solvers.base import DECREMENT_TOLERANCE, Policy, Status
 from betajax.solvers.multistart import log_mass
@@ -122,7 +122,7 @@ def _maximum(family: Family, y: Array, weights: Array, designs: Sequence[Array |
     plan = with_spare_start(plan_starts(family, rows.sizes, varying, None, 0), leverage=1.0)
     policy = Policy(tolerance=DECREMENT_TOLERANCE if dtype == np.float64 else _SINGLE_PRECISION_TOLERANCE)
     outcome, _ = search_rows(Method(family, "newton", policy), rows, plan)
-    peaks = outcome.status == Status.CONVERGED
+    peaks = without_plateaus(family, outcome, rows.sizes).status == Status.CONVERGED
     best = outcome.point[jnp.argmax(jnp.where(peaks, log_mass(weights.sum() * outcome.value, outcome.factor), -np.inf))]
     coef = jnp.concatenate(list(map(jax.scipy.linalg.solve_triangular, roots, split(best, rows.sizes))))
     shares = jnp.concatenate([jnp.abs(root.diagonal()) / jnp.linalg.norm(root, axis=0) for root in roots])

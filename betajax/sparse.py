@@ -10,12 +10,13 @@ import pandas as pd
 
 from betajax import limits
 from betajax.core.design import Constant
+from betajax.core.likelihood import split
 from betajax.data.dataset import Dataset
 from betajax.data.folds import assign_folds
 from betajax.data.priors import natural_scale
 from betajax.data.standardised import Standardised, standardise
 from betajax.errors import DataError, FitError
-from betajax.estimators.l1_path import Lane, Path, Route, lane_width, trace_paths
+from betajax.estimators.l1_path import Lane, Path, Route, Tracer, lane_width, trace_paths
 from betajax.estimators.maximum_likelihood import starting_points
 from betajax.estimators.starts import flat_start
 from betajax.results.fit import Fit
@@ -38,6 +39,7 @@ class Paths:
     def __init__(self, data: Standardised) -> None:
         self.data, self.family = data, data.dataset.schema.family
         self.rows = data.packed.trimmed()
+        self.tracer = Tracer.suiting(self.family, split(data.columns, data.dataset.schema.sizes))
         self.budgeted = data.per_submodel(data.penalised) > 0
         # The flat model needs only the intercepts, which spares a solve with every column.
         only = tuple(Constant() for _ in self.budgeted)
@@ -77,7 +79,7 @@ class Paths:
         # Where the likelihood can have several maxima, a path may jump between them, and is worth retracing.
         retrace = retrace and not (self.family.has_one_peak and self.rows.blocks.has_constant_spread)
         settings = Route(np.int32(steps), np.bool_(refit), np.bool_(retrace))
-        path = trace_paths(self.family, self.rows, self.data.intercepts, settings, padded, width)
+        path = trace_paths(self.tracer, self.rows, self.data.intercepts, settings, padded, width)
         return Path(*(field[:, :steps] for field in path))
 
 
@@ -146,10 +148,10 @@ def _pilots(paths: Paths, lanes: list[Lane], width: int) -> np.ndarray:
         for lane in lanes
     ]
     path = paths.trace(limited, width=width)
-    reached = np.count_nonzero(path.value[..., 0] > -np.inf, axis=1)
-    if not reached.all():
+    reached = path.value[..., 0] > -np.inf
+    if not reached.any(axis=1).all():
         raise _unbounded()
-    return np.abs(path.point[np.arange(len(lanes)), reached - 1, 0]) * data.penalised
+    return np.abs(path.point[np.arange(len(lanes)), reached.cumsum(axis=1).argmax(axis=1), 0]) * data.penalised
 
 
 def _weighted_by(lane: Lane, pilot: np.ndarray) -> Lane:

@@ -13,7 +13,7 @@ from betajax.core.compilation import Program
 from betajax.core.design import Constant, Dense, cross_products, filled_diagonal
 from betajax.core.likelihood import Evaluation, Likelihood, normal_slice, split
 from betajax.core.rows import Block, Rows
-from betajax.estimators.maximum_likelihood import Method, objective_of
+from betajax.estimators.maximum_likelihood import Method, objective_of, without_plateaus
 from betajax.estimators.starts import Plan, starts_from
 from betajax.solvers.base import Status
 from betajax.solvers.multistart import SEARCHES, log_mass
@@ -101,6 +101,7 @@ def fit_one(job: Job, problem: Problem, plan: Plan) -> Estimates:
     starts = starts_from(likelihood, plan)
     starts = starts._replace(points=jnp.where(deficient, np.nan, starts.points))  # such a start ends at once
     outcome = SEARCHES[optimizer](plain._replace(evaluate=evaluate), starts, policy)
+    outcome = without_plateaus(family, outcome, likelihood.rows.sizes)
 
     peaks, logliks = outcome.status == Status.CONVERGED, weight * outcome.value
     best = jnp.argmax(jnp.where(peaks, log_mass(logliks, outcome.factor) if job.rank == "mass" else logliks, -np.inf))

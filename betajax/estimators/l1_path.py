@@ -1,5 +1,7 @@
 """Warm-started paths of L1-budgeted fits. Folds, and other submodels' budgets, are lanes of one compiled program."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -9,12 +11,15 @@ from jax import Array, lax
 
 from betajax.core.compilation import Program, in_one_pass
 from betajax.core.families import Family
-from betajax.core.likelihood import Likelihood, split
-from betajax.core.rows import Block, Rows
+from betajax.core.likelihood import Evaluation, Likelihood, split
+from betajax.core.rows import Block, Rows, gram_matrix
 from betajax.core.threads import core_count, map_on_cores
 from betajax.solvers.projected import Ascent, Balls, ascend
+from betajax.solvers.projected_newton import ascend_by_newton
 
 _MOST_LANES = 8
+_MOST_FOR_NEWTON = 200
+_CORRELATED = 0.08  # the least eigenvalue of the columns' correlations
 _NARROWEST = 256  # a design is not cut below this many columns, since each width is compiled
 _USABLE = 1e-12  # the residual that still counts when the evaluations run out
 
@@ -50,7 +55,23 @@ class Path(NamedTuple):
     held_out: Any  # the held-out rows' total log-likelihood
 
 
-def _trace_lane(likelihood: Likelihood, intercepts: Array, route: Route, lane: Lane) -> Path:
+class Tracer(NamedTuple):
+    """What is fixed at compile time."""
+
+    family: Family
+    newton: bool
+
+    @classmethod
+    def suiting(cls, family: Family, designs: Sequence[np.ndarray]) -> "Tracer":
+        """Gradient steps are the cheaper, unless the standardised columns are correlated or the family is costly."""
+        size, rows = sum(one.shape[1] for one in designs), len(designs[0])
+        if size > min(_MOST_FOR_NEWTON, rows / 2):
+            return cls(family, False)
+        least = min(np.linalg.eigvalsh(gram_matrix(one) / rows)[0] for one in designs)
+        return cls(family, bool(family.is_costly or least < _CORRELATED))
+
+
+def _trace_lane(newton: bool, likelihood: Likelihood, intercepts: Array, route: Route, lane: Lane) -> Path:
     sizes = likelihood.rows.sizes
     members = np.repeat(np.eye(len(sizes)), sizes, axis=1)
     weight = jnp.sum(lane.training)
@@ -77,6 +98,13 @@ def _trace_lane(likelihood: Likelihood, intercepts: Array, route: Route, lane: L
         gradient, sums = weighted(lane.training).rows.total(of_block)
         return sums[0] / weight, pull_back(gradient / weight)[0], jnp.sum(members * sums[1:, None], axis=0) / weight
 
+    def with_curvature(point: Array, exactness: Any) -> Evaluation:
+        to_shared = jax.jacfwd(shared_coef)(point)
+        value, gradient, curvature = weighted(lane.training).evaluate(to_shared @ point, exactness)
+        return Evaluation(value / weight, gradient @ to_shared / weight, to_shared.T @ curvature @ to_shared / weight)
+
+    solve = partial(ascend_by_newton, with_curvature) if newton else partial(ascend, objective)
+
     # The visits are: forwards, backwards if asked, then the refits. One loop keeps one copy of the solver.
     retracing = route.steps * route.backwards
     visits = route.steps + retracing + route.steps * route.refit
@@ -91,14 +119,16 @@ def _trace_lane(likelihood: Likelihood, intercepts: Array, route: Route, lane: L
         budgeted, reached = points[step, 0], values[step, 0] > -np.inf
         support = (budgeted != 0) | (lane.penalty == 0)
         balls = Balls(members * lane.penalty * ~refitting, lane.budgets[step], lane.free & (support | ~refitting))
-        alive = (last.value > -np.inf) & (jnp.sum((last.point != 0) & (lane.penalty > 0)) <= lane.most_terms)
+        # With many terms, a budget that has no maximum is followed by no other. With few, the path begins afresh.
+        going = last.value > -np.inf
+        alive = (going | newton) & (jnp.sum((last.point != 0) & (lane.penalty > 0)) <= lane.most_terms)
         wanted = jnp.where(index < route.steps, alive, reached)
         start = jnp.where(
-            (index < route.steps) | ((last.value > -np.inf) & (index != route.steps + retracing)),
-            last.point,
-            budgeted,
+            index < route.steps,
+            jnp.where(alive & ~going, lane.start, last.point),
+            jnp.where(going & (index != route.steps + retracing), last.point, budgeted),
         )
-        found = ascend(objective, start, balls, lane.tolerance, jnp.where(wanted, lane.evaluations, 0))
+        found = solve(start, balls, lane.tolerance, jnp.where(wanted, lane.evaluations, 0))
         found = found._replace(value=jnp.where(found.residual < _USABLE + 1e3 * lane.tolerance, found.value, -np.inf))
         version = refitting.astype(int)
         better = found.value > values[step, version] + 1e-10
@@ -118,24 +148,24 @@ def _trace_lane(likelihood: Likelihood, intercepts: Array, route: Route, lane: L
 
 
 @Program
-def trace_lanes(family: Family, rows: Rows, intercepts: Any, route: Route, lanes: Lane) -> Path:
-    likelihood = Likelihood.of(family, rows)
-    return jax.vmap(lambda lane: _trace_lane(likelihood, intercepts, route, lane))(lanes)
+def trace_lanes(tracer: Tracer, rows: Rows, intercepts: Any, route: Route, lanes: Lane) -> Path:
+    likelihood = Likelihood.of(tracer.family, rows)
+    return jax.vmap(lambda lane: _trace_lane(tracer.newton, likelihood, intercepts, route, lane))(lanes)
 
 
 def trace_paths(
-    family: Family, rows: Rows, intercepts: np.ndarray, route: Route, lanes: list[Lane], width: int | None = None
+    tracer: Tracer, rows: Rows, intercepts: np.ndarray, route: Route, lanes: list[Lane], width: int | None = None
 ) -> Path:
     """Every lane's path, as NumPy arrays. `intercepts` is 1 for a column of ones. Groups of lanes share the cores."""
     width = width or lane_width(len(lanes))
     needed = _needed_columns(rows.sizes, np.any([lane.free for lane in lanes], axis=0))
     if not needed.all():
-        return _trace_on_columns(family, rows, intercepts, route, lanes, width, needed)
+        return _trace_on_columns(tracer, rows, intercepts, route, lanes, width, needed)
 
     def trace_group(first: int) -> Path:
         group = [lanes[min(index, len(lanes) - 1)] for index in range(first, first + width)]
         stacked = Lane(*map(np.stack, zip(*group, strict=True)))
-        return Path(*map(np.asarray, trace_lanes(family, rows, intercepts, route, stacked)))
+        return Path(*map(np.asarray, trace_lanes(tracer, rows, intercepts, route, stacked)))
 
     groups = map_on_cores(trace_group, range(0, len(lanes), width))
     return Path(*(np.concatenate(parts)[: len(lanes)] for parts in zip(*groups, strict=True)))
@@ -151,7 +181,7 @@ def _needed_columns(sizes: tuple[int, ...], free: np.ndarray) -> np.ndarray:
 
 
 def _trace_on_columns(
-    family: Family, rows: Rows, intercepts: np.ndarray, route: Route, lanes: list[Lane], width: int, needed: np.ndarray
+    tracer: Tracer, rows: Rows, intercepts: np.ndarray, route: Route, lanes: list[Lane], width: int, needed: np.ndarray
 ) -> Path:
     designs = tuple(
         jax.tree.map(lambda columns, kept=kept: columns.compress(kept, axis=1), design)
@@ -160,7 +190,7 @@ def _trace_on_columns(
     per_column = ("centre", "scale", "penalty", "free", "start")
     narrow = [lane._replace(**{name: getattr(lane, name)[needed] for name in per_column}) for lane in lanes]
     path = trace_paths(
-        family, rows._replace(blocks=rows.blocks._replace(designs=designs)), intercepts[needed], route, narrow, width
+        tracer, rows._replace(blocks=rows.blocks._replace(designs=designs)), intercepts[needed], route, narrow, width
     )
     point, coef = np.zeros((2, *path.value.shape, len(needed)))
     point[..., needed], coef[..., needed] = path.point, path.coef

@@ -10,6 +10,7 @@ import numpy as np
 from betajax.core.compilation import Program
 from betajax.core.devices import is_one_cpu, spread_rows
 from betajax.core.families import Family
+from betajax.core.families.base import ROUNDING_CURVATURE
 from betajax.core.likelihood import Evaluation, Likelihood, evaluate
 from betajax.core.rows import SMALL_ROWS, PackedRows, Rows
 from betajax.core.threads import sum_on_cores
@@ -135,6 +136,15 @@ def _given_starts(points: np.ndarray, anchor: Any) -> Starts:
 def reaches(loglik: Any, height: Any) -> Any:
     """Whether a log-likelihood is as high as another, to the accuracy of a family's integrals."""
     return loglik >= height - 1e-6 * (1 + np.abs(np.nan_to_num(height)))
+
+
+def without_plateaus(family: Family, outcome: Outcome, sizes: tuple[int, ...]) -> Outcome:
+    """Where a bound's probability has reached 1, error in the last digits can pass for a maximum. For NumPy or JAX."""
+    if not family.least_curvature:
+        return outcome
+    least = np.repeat([family.least_curvature, 0.0, *[ROUNDING_CURVATURE] * (len(sizes) - 2)], sizes)
+    flat = (outcome.factor.diagonal(axis1=-2, axis2=-1) ** 2 < least).any(axis=1) & (outcome.status == Status.CONVERGED)
+    return outcome._replace(status=flat.__array_namespace__().where(flat, Status.ASYMPTOTE, outcome.status))
 
 
 def _all_ended_well(outcome: Outcome) -> bool:

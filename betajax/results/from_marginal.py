@@ -46,9 +46,13 @@ def fit_from_marginal(
     # An effect per row can take up all the spread, and leave the precision with no limit.
     per_row = [one.predictor == 0 and 2 * (len(one.levels) or np.inf) > schema.counts.used for one in schema.effects]
     runaway = flat is not None and any(per_row) and float(np.linalg.norm(flat[in_spread])) > 0.9
-    if not best.converged or (flat is not None and not runaway):
+    cause = separation(dataset)
+    # Effects take curvature from the mean, so here a plateau also needs a level to explain it.
+    terms, least = schema.sizes[0], schema.family.least_curvature * dataset.total_weight
+    plateau = cause is not None and np.linalg.eigvalsh(best.curvature[:terms, :terms])[0] < least
+    if not best.converged or plateau or (flat is not None and not runaway):
         direction = np.linalg.eigh(best.curvature[:size, :size])[1][:, 0]
-        cause = separation(dataset) or (
+        cause = cause or (
             f"the least determined coefficient is {least_determined(dataset, direction)}. Use fewer terms or random "
             "effects, or use sample()."
         )

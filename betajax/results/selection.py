@@ -41,7 +41,9 @@ class Selected:
     def summary(self) -> Summary:
         facts = {"Procedure": self.procedure}
         facts |= {
-            f"Chosen for the {submodel}": listed(terms, 30) or "nothing" for submodel, terms in self.terms.items()
+            f"Chosen for the {submodel}": listed(terms, 30) or "nothing"
+            for submodel, terms in self.terms.items()
+            if submodel in self.budgets
         }
         return Summary.of("Selection by cross-validated L1 budgets", facts, [], []).followed_by(self.fit.summary())
 

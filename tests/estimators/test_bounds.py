@@ -107,10 +107,13 @@ def test_selection_survives_a_bound_that_one_fold_alone_reaches():
     assert list(chosen.fit.coef["cutpoints"].index) == ["lower", "upper"]
 
 
-def test_a_level_wholly_on_a_bound_is_named():
+@pytest.mark.parametrize("family", CLOSED)
+def test_a_level_wholly_on_a_bound_is_named(family):
     frame = FRAME.assign(y=FRAME["y"].mask(FRAME["g"] == "c", 1.0))
     with pytest.raises(bj.FitError, match="no row with level 'c' of 'g' is between the bounds"):
-        bj.Model("y ~ g | z", frame, family="ordered-beta").fit()
+        bj.Model("y ~ g | z", frame, family=family).fit()
+    dummies = frame.assign(x=frame["g"] == "c")
+    assert bj.Batch(["y"], FORMULA[1:], dummies, family=family).fit().status.item().startswith("no maximum")
 
 
 @pytest.mark.parametrize(
@@ -145,3 +148,13 @@ def test_the_default_integral_is_converged_on_clarity():
     assert value == pytest.approx(fit.loglik, abs=1e-5)
     assert np.sqrt(gradient @ np.linalg.solve(curvature, gradient)) < 1e-5
     assert isinstance(fit.coef["exceedance"], pd.Series)
+
+
+@needs_shared
+def test_a_budget_without_a_maximum_does_not_end_the_path():
+    """Under a small budget the extended beta can stretch without limit, which magnifies the slopes."""
+    chosen = bj.Model("y ~ haspi + volume | volume", data("clarity_cpc1.csv")[:480]).select(
+        folds=3, budgets={"mean": 8, "precision": [0]}
+    )
+    assert chosen.path["loglik"].isna().any()
+    assert "haspi" in chosen.terms["mean"]

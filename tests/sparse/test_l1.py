@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import betajax as bj
 from bench import recovery
 from bench.peers import slsqp
-from betajax.data.standardised import assign_folds
+from betajax.data.folds import assign_folds
 from betajax.solvers.projected import Balls
 from tests import simulated
 from tests.shared import data, hard_cases, hard_table, needs_shared
@@ -153,7 +153,7 @@ def test_scaling_and_weights_are_learnt_inside_each_fold():
 
 def test_groups_stay_together():
     dataset = bj.Model(FORMULA, FRAME.assign(listener=FRAME.index // 10)).dataset
-    folds = assign_folds(dataset, 4, "listener", seed=0).reshape(20, 10)
+    folds = assign_folds(dataset, 4, "listener", seed=0).reshape(20, 10).codes
     assert (folds == folds[:, :1]).all()
     assert np.bincount(folds[:, 0]).tolist() == [5] * 4
 

@@ -17,6 +17,7 @@ from betajax.errors import DataError
 from betajax.wording import require_choice
 
 Predictors = Sequence[np.ndarray]
+ROUNDING_CURVATURE = 1e-11  # per row
 NEVER = 1e30  # log odds against an outcome that cannot occur: infinite in effect, but with finite derivatives
 
 
@@ -80,6 +81,8 @@ class Family(ABC):
     precision_power: ClassVar[float]  # the precision is the spread parameter to this power
     has_expected_information: ClassVar[bool] = True
     accuracy: ClassVar[float] = 1e-8  # of `row_terms`, relative; an integral has less than a closed form
+    # Per row: a curvature in the mean below this may be numerical error, on a plateau that has no maximum.
+    least_curvature: ClassVar[float] = 0.0
     is_costly: ClassVar[bool] = False  # a row takes tens of times as long as a closed form does
     gathered_as: ClassVar[str | None] = None  # shows the predictors after the second, all constants, as one submodel
 

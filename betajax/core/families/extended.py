@@ -112,6 +112,7 @@ class ExtendedBeta(ClosedBeta):
     name = "extended-beta"
     has_expected_information = False
     is_costly = True
+    least_curvature = 2e-4
     accuracy = 1e-6
 
     @property

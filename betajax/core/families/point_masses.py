@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from betajax.core.families.base import NEVER, Family, Predictors, RowTerms, Support
+from betajax.core.families.base import NEVER, ROUNDING_CURVATURE, Family, Predictors, RowTerms, Support
 from betajax.core.families.beta import Beta, Response
 from betajax.core.links import MEAN_LINKS
 from betajax.core.special import fast_log
@@ -37,6 +37,7 @@ class ClosedBeta(Beta):
 
     support = Support.CLOSED_INTERVAL
     approximations = ()
+    least_curvature = ROUNDING_CURVATURE
 
     @property
     def mean_needs(self) -> int:
