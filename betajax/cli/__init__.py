@@ -2,10 +2,13 @@
 
 import gc
 import io
+import os
 import sys
 
 from betajax.errors import DataError, FitError
 from betajax.wording import printable
+
+_INTERRUPTED = 130
 
 
 def main() -> None:
@@ -21,5 +24,10 @@ def main() -> None:
     except (DataError, FitError) as error:
         print(f"betajax: error: {printable(str(error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, DataError) else 1)
+    except SystemExit as stopped:
+        if stopped.code == _INTERRUPTED:  # files are already cleaned up; do not wait for threads inside compiled code
+            sys.stdout.flush()
+            os._exit(_INTERRUPTED)
+        raise
     finally:
         gc.freeze()

@@ -17,6 +17,7 @@ from betajax.estimators.bayes.schedule import NEAR_NORMAL, plan_schedule
 _MOST_LANES = 16
 _LONGEST_ROUND = 125
 _ROWS_PER_ROUND = 2e7  # per chain, which keeps a round to seconds, so that progress shows and Ctrl-C works
+_COSTLY_ROW = 30  # in ordinary rows
 _WARMUP_ROUND = 20
 _WARMUP_ROUNDS = 3
 _EXTRA_WARMUP_ROUNDS = 16  # when the posterior is far from normal
@@ -117,6 +118,7 @@ class Sampler:
     def draw(self, count: int, report: Callable[[int], None] = lambda _: None) -> np.ndarray:
         """(chains, count, parameters), in whitened coordinates."""
         cost = self._target.data.layout.count_rows * (self._schedule.slots + 20 * (not self._near_normal))
+        cost *= _COSTLY_ROW if self._target.family.is_costly else 1
         longest = int(np.clip(_ROWS_PER_ROUND / cost, 1, _LONGEST_ROUND))
         parts = []
         for done in range(0, count, longest):
