@@ -275,6 +275,8 @@ class Model:
         """
         if self.dataset.schema.effects:
             return marginal_loglik(self.dataset, self._whitened(coef), sd)
+        if sd is not None:
+            raise DataError("`sd` is for random effects, and this model has none.")
         return float(self._evaluate(coef, observed=True)[0]) + self.dataset.log_jacobian
 
     def gradient(self, coef: Any) -> np.ndarray:

@@ -5,7 +5,6 @@ import hypothesis
 import jax
 
 import betajax as bj
-from betajax.core import compilation
 
 pytest_plugins = ["tests.command"]
 
@@ -15,10 +14,9 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
     os.environ["BETAJAX_CACHE"] = os.environ.get("BETAJAX_TEST_CACHE", _CACHE.name)
 bj.enable_compilation_cache()
 
-# Compiling is most of the suite's time, and XLA's older code generator halves it. Tests that start a process of
-# their own, the benchmarks' checks among them, still run the default one.
+# Compiling is most of the suite's time, and XLA's older code generator halves it.
 if jax.__version_info__ < (0, 11):
-    compilation.OPTIONS["xla_cpu_use_fusion_emitters"] = False
+    os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 hypothesis.settings.load_profile("seeded")

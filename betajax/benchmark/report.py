@@ -5,7 +5,7 @@ from typing import Any
 from betajax.wording import aligned
 
 
-def _duration(seconds: float | None) -> str:
+def duration(seconds: float | None) -> str:
     if seconds is None:
         return "-"
     return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{seconds * 1e3:.3g} ms"
@@ -18,7 +18,7 @@ def as_table(results: dict[str, Any]) -> str:
     ]
     notes = []
     for case in results["cases"]:
-        times = [_duration(case[key]) for key in ("first_call_s", "compile_s", "warm_s")]
+        times = [duration(case[key]) for key in ("first_call_s", "compile_s", "warm_s")]
         rate = case["fits_per_s"]
         times.append(f"{rate:,.{0 if rate >= 10 else 2}f}" if rate else "-")
         memory = f"{case['peak_memory_mb']:,.0f} MB" if case["peak_memory_mb"] else "-"
@@ -28,7 +28,7 @@ def as_table(results: dict[str, Any]) -> str:
             if "skipped" in peer:
                 notes.append(f"{peer['name']} was skipped: {peer['skipped']}")
             else:
-                times = [_duration(peer["first_call_s"]), "", _duration(peer["warm_s"]), ""]
+                times = [duration(peer["first_call_s"]), "", duration(peer["warm_s"]), ""]
                 rows.append([f"  {peer['name']}", "", *times, "", peer["answer"], f"{peer['speedup']:.3g}x", target])
     heading = (
         f"betajax {machine['betajax']}, jax {machine['jax']}, Python {machine['python']}; "

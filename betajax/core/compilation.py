@@ -21,7 +21,7 @@ _CPU_OPTIONS = {
     "xla_cpu_multi_thread_eigen": False,
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
 }
-OPTIONS: dict[str, Any] = _CPU_OPTIONS if jax.__version_info__ < (0, 13) else {}
+_OPTIONS = _CPU_OPTIONS if jax.__version_info__ < (0, 13) else {}
 
 
 class Program(Generic[Arguments, Result]):
@@ -32,7 +32,7 @@ class Program(Generic[Arguments, Result]):
 
     def __init__(self, function: Callable[Arguments, Result]) -> None:
         functools.update_wrapper(self, function)
-        self.jitted = jax.jit(function, static_argnums=0, compiler_options=OPTIONS)
+        self.jitted = jax.jit(function, static_argnums=0, compiler_options=_OPTIONS)
 
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         with jax.enable_x64(True), jax.default_device("cpu"):

@@ -111,6 +111,8 @@ class Schema:
 
     def _read_arrays(self, new: Any, needed: int, offsets: Mapping[str, Any]) -> NewRows:
         given = list(new) if isinstance(new, tuple) else [new]
+        if len(given) > len(self.columns):
+            raise DataError(f"There are {len(given)} designs, but the model has only {quoted(self.columns)}.")
         given += [None] * (len(self.columns) - len(given))
         matrices: list[Matrix] = []
         for index, (submodel, names) in enumerate(list(self.columns.items())[:needed]):

@@ -72,6 +72,9 @@ def test_a_bound_that_is_never_reached_has_no_submodel():
     assert fit.coef["one"].item() == pytest.approx(special.logit(np.mean(frame["y"] == 1)))
     assert not fit.predict(frame, "p_lower").any()
     assert fit.density(frame[:1], y=0).item() == 0
+    y, X, Z = simulated.arrays(frame)
+    with pytest.raises(bj.DataError, match="has only 'mean', 'precision', 'one'"):
+        bj.Model.from_arrays(y, X, Z, family="inflated-beta").fit().predict((X, Z, Z, Z))
 
     both = FRAME.assign(ones=FRAME["y"].where(FRAME["y"] > 0), binary=FRAME["y"].round())
     batch = bj.Batch(["y", "ones", "binary"], FORMULA[1:], both, family="inflated-beta").fit()
