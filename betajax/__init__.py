@@ -61,6 +61,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("functional", "sklearn"):
+        return importlib.import_module(f"betajax.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'betajax' has no attribute '{name}'")
     globals()[name] = getattr(importlib.import_module(f"betajax.{_HOMES[name]}"), name)

@@ -11,7 +11,8 @@ from betajax.core.devices import DEVICES, local_devices
 from betajax.core.families import Family
 from betajax.core.likelihood import evaluate
 from betajax.core.threads import blas_threads_for
-from betajax.data.dataset import Dataset, dataset_from_arrays, dataset_from_formula
+from betajax.data.dataset import Dataset
+from betajax.data.inputs import dataset_from_arrays, dataset_from_formula
 from betajax.data.options import ModelOptions, Specification
 from betajax.errors import DataError
 from betajax.estimators.maximum_likelihood import plan_for

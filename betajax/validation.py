@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, Unpack
 import numpy as np
 import pandas as pd
 
-from betajax.data.dataset import read_weights
 from betajax.data.folds import assign_folds, label_groups
 from betajax.data.formula import split_formula
+from betajax.data.inputs import read_weights
 from betajax.data.options import ModelOptions
 from betajax.data.response import Bounds
 from betajax.data.tables import Selection, Table

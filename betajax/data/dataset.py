@@ -2,10 +2,10 @@
 
 import itertools
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -15,19 +15,13 @@ from betajax.core.families import Family
 from betajax.core.likelihood import split
 from betajax.core.rows import Block, Layout, PackedRows
 from betajax.data import arrays
-from betajax.data.effects import Effect, learn_effects, require_unlimited_predictors
-from betajax.data.encoding import Encoder, Groups, Matrix, numbers_of
-from betajax.data.expressions import expression
-from betajax.data.formula import Part, parse_parts, split_formula
-from betajax.data.options import Specification
-from betajax.data.response import require_valid_weights, unit_response
-from betajax.data.schema import NewRows, RowCounts, Schema
-from betajax.data.tables import Selection, Table, as_table
+from betajax.data.effects import require_unlimited_predictors
+from betajax.data.encoding import Groups, Matrix
+from betajax.data.schema import NewRows, Schema
+from betajax.data.tables import Table
 from betajax.data.whitening import Whitening, whiten
 from betajax.errors import DataError
-from betajax.wording import counted, quoted
-
-Item = TypeVar("Item")
+from betajax.wording import counted
 
 
 @dataclass(frozen=True)
@@ -97,8 +91,8 @@ class Dataset:
             Matrix(tuple(itertools.compress(one.names, keep)), one.values[:, keep], one.offset, one.groups)
             for one, keep in zip(self.matrices(), kept, strict=True)
         ]
-        schema = replace(self.schema, columns=_names(self.schema.family, matrices), owners=())
-        return replace(_assemble(schema, self.response, self.weights, matrices, self.positions), codes=self.codes)
+        schema = replace(self.schema, columns=column_names(self.schema.family, matrices), owners=())
+        return replace(assemble(schema, self.response, self.weights, matrices, self.positions), codes=self.codes)
 
     def at_limit(self) -> "Dataset | None":
         """The same rows under the family's limit, if it has one and they allow it."""
@@ -144,56 +138,11 @@ class Dataset:
                 raise DataError(whitening.defect)
 
 
-def _count_rows(missing: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, RowCounts]:
-    """Which rows to use. A row of weight zero is left out whatever it holds."""
-    keep, unweighted = ~missing, 0
-    if weights is not None:
-        keep &= weights > 0
-        unweighted = int(np.count_nonzero(weights == 0))
-    used = int(np.count_nonzero(keep))
-    return keep, RowCounts(used, len(keep) - used - unweighted, unweighted)
-
-
-def _no_rows(counts: RowCounts, empty_columns: Sequence[str] = ()) -> DataError:
-    if not counts.missing + counts.zero_weight:
-        return DataError("The data has no rows.")
-    cause = f" There is no value at all in {quoted(empty_columns)}." if empty_columns else ""
-    return DataError(
-        f"No rows are left: {counts.missing:,} have missing values and {counts.zero_weight:,} have weight zero.{cause}"
-    )
-
-
-def _names(family: Family, matrices: Sequence[Matrix]) -> dict[str, tuple[str, ...]]:
+def column_names(family: Family, matrices: Sequence[Matrix]) -> dict[str, tuple[str, ...]]:
     return {submodel: matrix.names for submodel, matrix in zip(family.submodels, matrices, strict=True)}
 
 
-def _describe(
-    given: Specification, values: np.ndarray, name: str, positions: np.ndarray, counts: RowCounts
-) -> tuple[Schema, np.ndarray]:
-    """A schema with the family settled on the response, but no terms yet; and the response on the unit scale."""
-    unit = given.bounds.to_unit(values)
-    low, high = int(np.count_nonzero(unit == 0)), int(np.count_nonzero(unit == 1))
-    whole = given.for_data_on_a_bound().family if low or high else given.family
-    unit = unit_response(values, name, positions, whole, given.bounds, given.bounds_given, given.squeeze)
-    family, note = whole.settled(low > 0 and not given.squeeze, high > 0 and not given.squeeze), None
-    if whole != given.family:
-        note = f"chosen because the response is on a bound in {counted(low + high, 'row')}"
-    elif absent := [submodel for submodel in whole.submodels if submodel not in family.submodels]:
-        note = f"without {quoted(absent)}: a bound that no row reaches has probability zero"
-    effects = tuple(map(Effect, given.row_effects))
-    facts: Any = {"effects": effects, "on_bounds": (low, high), "squeezed": given.squeeze, "family_note": note}
-    return Schema(family, given.bounds, name, {}, counts, **facts), unit
-
-
-def _for_family(
-    family: Family, given: Specification, items: Sequence[Item], constant: Callable[[], Item]
-) -> list[Item]:
-    """From an item per submodel of the family that was asked for, one per submodel of the settled family."""
-    by_name = dict(zip(given.family.submodels, items, strict=True))
-    return [by_name[submodel] if submodel in by_name else constant() for submodel in family.submodels]
-
-
-def _assemble(
+def assemble(
     schema: Schema, unit: np.ndarray, weights: np.ndarray | None, matrices: Sequence[Matrix], positions: np.ndarray
 ) -> Dataset:
     require_unlimited_predictors(schema.family, schema.effects)
@@ -229,113 +178,3 @@ def _assemble(
         total_weight,
         codes=tuple(np.full(len(unit), -1) for _ in schema.effects),
     )
-
-
-def parse_model(
-    formula: str,
-    table: Table,
-    given: Specification,
-    not_predictors: Collection[str | None],
-    needs_response: bool = True,
-) -> tuple[str, list[Part]]:
-    """The response's expression, and a part for each of the family's submodels."""
-    if not isinstance(formula, str):
-        raise DataError(f"The formula must be text such as 'y ~ x | z', not {type(formula).__name__}.")
-    (response, texts), family = split_formula(formula), given.family
-    if needs_response and not response:
-        raise DataError(f"The formula '{formula}' names no response before its '~'.")
-    if len(texts) > 2:
-        raise DataError(
-            f"The formula has {len(texts)} parts. Write 'y ~ {' terms | '.join(family.submodels[:2])} terms', and give "
-            "any others as `submodels`."
-        )
-    taken = set(map(table.spelling, (*not_predictors, *(expression(response).columns if response else ()))))
-    others = [given.submodels.get(submodel, "1") for submodel in family.submodels[2:]]
-    if not all(isinstance(text, str) for text in others):
-        raise DataError("With a formula, each of `submodels` is text, such as {'zero': 'x + z'}.")
-    parts = [*(*texts, "1")[:2], *(text.strip().removeprefix("~") for text in others)]
-    return response, parse_parts(parts, table, taken)
-
-
-def read_weights(weights: Any, table: Table, source: Any) -> tuple[np.ndarray | None, str | None]:
-    """Checked weights and their name, from a column's name or one value per row."""
-    if weights is None:
-        return None, None
-    if isinstance(weights, str):
-        values, name = Selection(table, np.arange(table.rows)).numbers(weights), weights
-    else:
-        arrays.require_same_index([source, weights])
-        values, name = arrays.as_vector(weights, "weights", table.rows), "weights"
-    require_valid_weights(values, name)
-    return values, name
-
-
-def dataset_from_formula(formula: str, source: Any, given: Specification) -> Dataset:
-    table = as_table(source)
-    weights, weights_name = read_weights(given.weights, table, source)
-    response, parts = parse_model(formula, table, given, [weights_name])
-    columns = dict.fromkeys(expression(response).columns)
-    columns |= dict.fromkeys(name for part in parts for names in (part.columns, *part.groups) for name in names)
-    keep, counts = _count_rows(table.incomplete(columns), weights)
-    if not counts.used:
-        raise _no_rows(counts, [name for name in columns if table.incomplete([name]).all()])
-
-    rows = Selection(table, np.flatnonzero(keep))
-    name = expression(response).column or response
-    schema, unit = _describe(given, numbers_of(response, rows, {}), name, rows.positions, counts)
-    parts = _for_family(schema.family, given, parts, lambda: Part(((),)))
-    encoders, grouped = tuple(map(Encoder, parts)), learn_effects(parts, rows)
-    matrices = [encoder.encode(rows) for encoder in encoders]
-    schema = replace(
-        schema,
-        columns=_names(schema.family, matrices),
-        formula=formula,
-        weights=weights_name,
-        encoders=encoders,
-        owners=tuple(matrix.owners for matrix in matrices),
-        effects=(*schema.effects, *(effect for effect, _ in grouped)),
-    )
-    dataset = _assemble(schema, unit, None if weights is None else weights[keep], matrices, rows.positions)
-    return replace(
-        dataset, table=table, codes=(*dataset.codes[: len(given.row_effects)], *(codes for _, codes in grouped))
-    )
-
-
-def dataset_from_arrays(y: Any, designs: Sequence[Any], offsets: Mapping[str, Any], given: Specification) -> Dataset:
-    name = str(getattr(y, "name", None) or "y")
-    response = arrays.as_vector(y, "response")
-    count, weights = len(response), given.weights
-    if weights is not None:
-        weights = arrays.as_vector(weights, "weights", count)
-        require_valid_weights(weights, "weights")
-
-    matrices = arrays.as_matrices(designs, given.submodels, offsets, given.family.submodels, count)
-    matrices = list(map(arrays.with_gram, matrices))
-    arrays.require_same_index([y, *designs, given.weights, *offsets.values(), *given.submodels.values()])
-    missing = np.isnan(response)
-    suspect = [index for index, matrix in enumerate(matrices) if not arrays.all_finite(matrix)]
-    for index in suspect:
-        missing |= arrays.missing_rows(matrices[index])
-    keep, counts = _count_rows(missing, weights)
-    if not counts.used:
-        raise _no_rows(counts)
-    positions = np.flatnonzero(keep)
-    if counts.used < count:
-        response, weights = response[keep], None if weights is None else weights[keep]
-        matrices = [arrays.select_rows(matrix, keep) for matrix in matrices]
-    arrays.require_finite(response, name, positions)
-    for index in suspect:
-        arrays.require_no_infinity(matrices[index], positions)
-
-    schema, unit = _describe(given, response, name, positions, counts)
-    matrices = _for_family(
-        schema.family, given, matrices, lambda: Matrix(("Intercept",), np.ones((len(unit), 1)), None)
-    )
-    schema = replace(
-        schema,
-        columns=_names(schema.family, matrices),
-        weights=None if weights is None else "weights",
-        constants=tuple(map(arrays.constant_value, matrices)),
-        with_offsets=tuple(matrix.offset is not None for matrix in matrices),
-    )
-    return _assemble(schema, unit, weights, matrices, positions)

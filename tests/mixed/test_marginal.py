@@ -199,3 +199,13 @@ def test_refusals_give_the_reason(attempt, message):
 )
 def test_random_intercepts_leave_the_fixed_terms_alone(formula, terms):
     assert list(bj.Model(f"y ~ {formula}", FRAME[["y", "x", "a"]]).terms["mean"]) == terms
+
+
+def test_a_tiny_variance_in_very_precise_data_is_not_taken_for_zero():
+    noise = FRAME["y"] - special.expit(0.3 + 0.6 * FRAME["x"])
+    plain, steep = (
+        bj.Model("y ~ x + z + (1 | a)", FRAME.assign(y=noise + slope * FRAME["x"]), family="gaussian").fit()
+        for slope in (0, 3000)
+    )
+    assert_allclose([steep.loglik, *steep.random.sd], [plain.loglik, *plain.random.sd], rtol=1e-5)
+    assert_allclose(steep.stderr["mean"], plain.stderr["mean"], rtol=1e-3)

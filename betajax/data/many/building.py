@@ -10,9 +10,9 @@ import pandas as pd
 
 from betajax.core.families import Family
 from betajax.data import arrays
-from betajax.data.dataset import parse_model, read_weights
 from betajax.data.encoding import Matrix, group_rows, numbers_of
 from betajax.data.expressions import expression
+from betajax.data.inputs import parse_model, read_weights
 from betajax.data.many.matrices import LabelledMatrix, as_labelled
 from betajax.data.many.problems import Designs, Grouped, SharedRows
 from betajax.data.many.samples import Aligned, align, is_identifier

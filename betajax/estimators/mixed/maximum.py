@@ -51,9 +51,8 @@ def _ascend(
     marginal: Marginal, start: np.ndarray, free: np.ndarray, tolerance: float, curvature: np.ndarray | None = None
 ) -> Summit:
     # A rough rule's values disagree with its gradients, and it is the gradients that lead the way.
-    noise = (
-        1e-11 if not marginal.problem.noisy else 1e-4 if tolerance == _ROUGH else 1e-9
-    ) * marginal.problem.weights.sum()
+    per_row = 1e-11 if not marginal.problem.noisy else 1e-4 if tolerance == _ROUGH else 1e-9
+    noise = per_row * marginal.problem.weights.sum()
     return ascend(marginal, start, free, tolerance, noise, curvature, secant=bool(marginal.groupings))
 
 
@@ -73,6 +72,11 @@ def refine_quadrature(marginal: Marginal, point: np.ndarray) -> float:
     return error
 
 
+def _negligible(summit: Summit) -> np.ndarray:
+    """Small beside its standard error too, since very precise data can show a tiny variance."""
+    return np.abs(summit.point) * np.maximum(1, 0.01 * np.sqrt(np.abs(summit.curvature.diagonal()))) < _ZERO
+
+
 def _maximum_from(marginal: Marginal, start: np.ndarray, free: np.ndarray) -> Maximum:
     deviations, error = deviations_of(marginal), 0.0
     summit = _ascend(marginal, start, free, _ROUGH if marginal.problem.noisy else _PRECISE)
@@ -81,13 +85,13 @@ def _maximum_from(marginal: Marginal, start: np.ndarray, free: np.ndarray) -> Ma
     for _ in range(4):
         nodes = marginal.nodes
         error = refine_quadrature(marginal, summit.point)
-        small = np.isin(np.arange(len(start)), deviations) & (np.abs(summit.point) < _ZERO)
+        small = np.isin(np.arange(len(start)), deviations) & _negligible(summit)
         if marginal.problem.noisy or (small & free).any():
             free = free & ~small
             summit = _ascend(marginal, np.where(free, summit.point, 0.0), free, _PRECISE, summit.curvature)
         curvature, before = marginal.exact_curvature(), summit.point
         summit = _ascend(marginal, before, free, _PRECISE / 100, curvature)
-        small = free[deviations] & (np.abs(summit.point[deviations]) < _ZERO)
+        small = free[deviations] & _negligible(summit)[deviations]
         if nodes == marginal.nodes and not small.any() and np.abs(summit.point - before).max() < 1e-6:
             break
     return Maximum(summit.point, summit.value, curvature, free, summit.decrement < _ACCEPTABLE, error)
@@ -134,7 +138,9 @@ def profile(marginal: Marginal, best: Maximum, index: int) -> np.ndarray:
     from scipy.interpolate import CubicSpline
 
     centre, free = abs(best.point[index]), best.free & (np.arange(len(best.point)) != index)
-    error = np.sqrt(best.covariance[index, index]) if centre else 0.1
+    error = (
+        np.sqrt(best.covariance[index, index]) if centre else min(abs(best.curvature[index, index] + 1e-9) ** -0.5, 0.1)
+    )
     heights = {centre: marginal.value_and_gradient(best.point)[0] + _log_volume(marginal)}
     for sign in (1, -1):
         marginal.value_and_gradient(best.point)

@@ -21,7 +21,6 @@ class Kernel(NamedTuple):
     predictors: tuple[int, ...]  # of each effect
     pairs: tuple[tuple[int, int, int], ...]  # two effects in one predictor, and how many clusters their levels form
     hierarchical: bool
-    lanes: int
 
 
 class Data(NamedTuple):

@@ -44,10 +44,10 @@ class MixedSampler:
             for (c, first), (e, second) in itertools.combinations(enumerate(groupings), 2)
             if first.predictor == second.predictor
         }
-        lanes = int(np.clip(min(_LANE_ROWS // rows, -(-chains // core_count())), 1, _MOST_LANES))
+        self._lanes = int(np.clip(min(_LANE_ROWS // rows, -(-chains // core_count())), 1, _MOST_LANES))
         predictors = tuple(one.predictor for one in groupings)
         counts = tuple((*pair, count) for pair, (count, _) in pairs.items())
-        self._kernel = Kernel(problem.family, predictors, counts, not prior.is_normal, lanes)
+        self._kernel = Kernel(problem.family, predictors, counts, not prior.is_normal)
         units, designs = np.array(problem.units)[list(predictors)], [one.T.copy() for one in problem.designs]
         self._data = Data(
             problem.response,
@@ -81,7 +81,7 @@ class MixedSampler:
         )
 
     def _round(self, greedy: bool = False) -> Any:
-        count, lanes, shape = len(self._generators), self._kernel.lanes, (self._length, self._noise_size)
+        count, lanes, shape = len(self._generators), self._lanes, (self._length, self._noise_size)
         short = self._shared.random((self._length, len(self._steps))) < _SHORT_SHARE
         steps = self._steps * np.where(short, _SHORT_STEP, 1.0)
 
