@@ -9,6 +9,8 @@ from tests import simulated
 
 # Says when the command's work has begun, so that the signal does not arrive during its imports.
 SCRIPT = """
+import signal
+signal.signal(signal.SIGINT, signal.default_int_handler)
 from betajax.cli import main
 from betajax.estimators.bayes.sampler import Sampler
 draw = Sampler.draw
@@ -31,7 +33,6 @@ def test_ctrl_c_stops_a_long_run_and_keeps_the_old_output(tmp_path):
         cwd=tmp_path,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
     ) as process:
         assert process.stdout.readline() == b"drawing\n"
         time.sleep(0.2)
