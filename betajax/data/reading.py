@@ -174,15 +174,17 @@ def tidy(frame: pd.DataFrame, names: list[str], decimal: str, text_columns: Coll
     keep_rows, keep_columns = present.any(axis=1), present.any(axis=0) | (frame.columns != "")
     if not (keep_rows.all() and keep_columns.all()):
         frame = frame.loc[keep_rows, keep_columns].reset_index(drop=True)
-    _refuse_summary_row(frame)
+    refuse_summary_row(frame)
     return frame
 
 
-def _refuse_summary_row(frame: pd.DataFrame) -> None:
+def names_a_summary(label: Any) -> bool:
+    return str(label).casefold().strip(": ") in _SUMMARIES
+
+
+def refuse_summary_row(frame: pd.DataFrame) -> None:
     """A last row of means would pass every other check."""
-    labels = [
-        cell for cell in (frame.iloc[-1] if len(frame) > 3 else ()) if str(cell).casefold().strip(": ") in _SUMMARIES
-    ]
+    labels = list(filter(names_a_summary, frame.iloc[-1] if len(frame) > 3 else ()))
     if labels and not frame.iloc[:-1].isin(labels).any(axis=None):
         numbers = frame.select_dtypes("number")
         last, above = numbers.iloc[-1].to_numpy(float), numbers.iloc[:-1]

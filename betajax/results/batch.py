@@ -12,7 +12,7 @@ from betajax.batch.status import Verdict
 from betajax.core.likelihood import split
 from betajax.core.small_sample import Correction
 from betajax.data.terms import Term
-from betajax.data.writing import write_parts
+from betajax.data.writing import ROWS_AT_ONCE, write_parts
 from betajax.files import PathLike
 from betajax.results import inference
 from betajax.results.summary import Section, Summary
@@ -30,7 +30,6 @@ STATUS_WORDS = {
     Verdict.NO_MAXIMUM: "no maximum: the likelihood is unbounded or flat; use fewer terms, or fit it alone to see why",
     Verdict.ONLY_BOUNDS: "only bounds: no value lies between the bounds; use logistic regression",
 }
-_ROWS_PER_WRITE = 20_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -141,7 +140,7 @@ class BatchResult:
         labels = self.names.to_frame(index=False)
         labels.columns = pd.Index([name or "model" for name in self.names.names])
         columns = self._columns()
-        slices = (slice(start, start + _ROWS_PER_WRITE) for start in range(0, len(labels), _ROWS_PER_WRITE))
+        slices = (slice(start, start + ROWS_AT_ONCE) for start in range(0, len(labels), ROWS_AT_ONCE))
         parts = (
             pd.concat(
                 [

@@ -52,6 +52,14 @@ def test_a_stray_word_is_named(streamed, tmp_path, monkeypatch):
         read(tmp_path / "m.csv")
 
 
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_row_of_means_is_not_a_model(streamed, tmp_path, monkeypatch):
+    monkeypatch.setattr(matrices, "STREAM_ABOVE_BYTES", 0 if streamed else 1e9)
+    pd.concat([MATRIX.T, MATRIX.T.mean().to_frame("Mean").T]).to_csv(tmp_path / "m.csv")
+    with pytest.raises(bj.DataError, match="'Mean', sums up the rows above"):
+        read(tmp_path / "m.csv")
+
+
 def test_npy_in_either_orientation(tmp_path):
     values = MATRIX.to_numpy(np.float32)
     for stored in (values, values.T, np.ascontiguousarray(values.T)):

@@ -1,3 +1,4 @@
+import numpy as np
 import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
@@ -72,6 +73,27 @@ def test_an_unclear_file_is_refused(name, content, message, tmp_path):
 def test_written_text_is_no_spreadsheet_formula(tmp_path):
     bj.write_table(pd.DataFrame({"=name": ["=1+1", "@x", "-2", "ok"], "value": [-1.5, 2, 3, 4]}), tmp_path / "out.csv")
     assert (tmp_path / "out.csv").read_text() == "'=name,value\n'=1+1,-1.5\n'@x,2.0\n-2,3.0\nok,4.0\n"
+
+
+@pytest.mark.parametrize("split", ["\r", "\n", ",", ";", "\t", '",'])
+def test_written_text_cannot_start_a_cell_of_its_own(split, tmp_path):
+    bj.write_table(pd.DataFrame({"name": [f"a{split}=1+1"], "value": [1]}), tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_bytes().startswith(b'name,value\n"a')
+    assert pd.read_csv(tmp_path / "out.csv").to_numpy().tolist() == [[f"a{split}=1+1", 1]]
+
+
+@pytest.mark.parametrize(("name", "separator"), [("out.csv", ","), ("out.tsv", "\t")])
+def test_a_written_table_reads_back_as_one_from_pandas_does(name, separator, tmp_path):
+    numbers = np.random.default_rng(0).bytes(8 * 25_000)
+    numbers = np.append(np.frombuffer(numbers), [0, -0.0, np.inf, -np.inf, np.nan, 5e-324, 1e16, 0.1])
+    frame = pd.DataFrame({"x": numbers, "small": np.float32(0.1), "count": np.arange(len(numbers)) - 5, "flag": True})
+    frame = frame.assign(day=pd.Timestamp("2020-02-29"), level=pd.Categorical(np.resize(["é", None], len(frame))))
+    frame["whole"] = frame["count"].astype("Int64").mask(frame["count"] == 3)
+    for table in (frame, frame[["x"]], frame[:0]):
+        bj.write_table(table, tmp_path / name)
+        table.to_csv(tmp_path / "expected", sep=separator, index=False)
+        found, expected = (pd.read_csv(tmp_path / file, sep=separator) for file in (name, "expected"))
+        assert_frame_equal(found, expected, check_exact=True)
 
 
 def test_names_match_whatever_their_case_or_accents(tmp_path):

@@ -23,6 +23,7 @@ from betajax.files import reading as opening
 STREAM_ABOVE_BYTES = 20_000_000
 _BATCH_CHARACTERS = 4_000_000
 _BATCH_VALUES = 2_000_000
+_COLUMNS_SUMMED = 10  # enough to recognise a row of totals
 
 LabelTest = Callable[[str, Sequence[str]], bool]  # given the first column's name and the others'
 
@@ -114,7 +115,10 @@ def _staged(parts: Iterator[LabelledMatrix]) -> LabelledMatrix:
             raise DataError("The matrix has no rows.")
         file.flush()
         values = np.memmap(file, float, "r", shape=(count, part.values.shape[1]))
-    return LabelledMatrix(values, None if labels[0] is None else labels[0].append(labels[1:]), part.column_labels)
+    row_labels = None if labels[0] is None else labels[0].append(labels[1:])
+    if row_labels is not None and reading.names_a_summary(row_labels[-1]):
+        reading.refuse_summary_row(pd.DataFrame(values[:, :_COLUMNS_SUMMED]).assign(label=row_labels))
+    return LabelledMatrix(values, row_labels, part.column_labels)
 
 
 def _parquet_parts(path: Path, labels_samples: LabelTest) -> Iterator[LabelledMatrix]:
