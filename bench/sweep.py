@@ -1,17 +1,17 @@
-"""Every feature's cold and warm time and its peak memory, by family and size. Run with: python bench/sweep.py --help
+"""Every feature's time and memory by family and size, and their growth. Run with: python bench/sweep.py --help
 
-Each size runs in a process of its own. The last column is the time's growth per tenfold rows, from the size before.
-Memory is the peak of NumPy's and Python's allocations during the call.
+Each size runs in a process of its own, in turns with the first tenth of the same rows. Growth is the ratio between the
+two. Times are the least of several. Memory is the peak of NumPy's and Python's allocations during the call.
 """
 
 import argparse
-import math
 import multiprocessing
 import tempfile
 import time
 import tracemalloc
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,10 +23,10 @@ from betajax.benchmark.suite import Case
 from betajax.core.families import FAMILIES
 
 
-def features(case: Case, folder: Path) -> dict[str, Callable[[], Any]]:
-    problem, family = simulate.problem(case), case.family
+def features(case: Case, rows: int, folder: Path) -> dict[str, Callable[[], Any]]:
+    problem, family = simulate.Problem(*(part[:rows] for part in simulate.problem(case))), case.family
     (text, table), state = problem.table(), {}
-    grouped = simulate.grouped(case)
+    grouped = simulate.grouped(replace(case, rows=rows, levels=[max(rows // 20, 5)]))
 
     def model() -> bj.Model:
         return bj.Model(text, table, family=family)
@@ -58,46 +58,48 @@ def features(case: Case, folder: Path) -> dict[str, Callable[[], Any]]:
     }
 
 
-def measure(case: Case, wanted: list[str] | None) -> dict[str, tuple[float, float, float] | str]:
-    found: dict[str, Any] = {}
+def seconds(run: Callable[[], Any]) -> float:
+    started = time.perf_counter()
+    run()
+    return time.perf_counter() - started
+
+
+def megabytes(run: Callable[[], Any]) -> float:
+    tracemalloc.start()
+    run()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1e6
+
+
+def figures(whole: Callable[[], Any], tenth: Callable[[], Any]) -> str:
+    cold, turns = seconds(whole), [(np.inf, seconds(tenth))]
+    while len(turns) < 2 or (np.sum(turns[1:]) < 3 and len(turns) < 12):
+        turns.append((seconds(whole), seconds(tenth)))
+    (warm, shorter), memory = np.min(turns, axis=0), megabytes(whole)
+    growth = f"growth: time {warm / shorter:4.1f}, memory {memory / megabytes(tenth):4.1f}"
+    return f"cold {cold:6.2f} s  warm {1e3 * warm:9.2f} ms  {memory:7.1f} MB  {growth}"
+
+
+def measure(case: Case, wanted: list[str] | None) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        for name, run in features(case, Path(folder)).items():
-            if wanted and name not in wanted:
-                continue
+        whole, tenth = (features(case, rows, Path(folder)) for rows in (case.rows, case.rows // 10))
+        for name in wanted or whole:
             try:
-                times = []
-                while len(times) < 2 or (sum(times[1:]) < 0.3 and len(times) < 30):
-                    started = time.perf_counter()
-                    run()
-                    times.append(time.perf_counter() - started)
-                tracemalloc.start()
-                run() if times[-1] < 3 else None
-                found[name] = (times[0], min(times[1:]), tracemalloc.get_traced_memory()[1] / 1e6)
-                tracemalloc.stop()
+                line = figures(whole[name], tenth[name])
             except (bj.DataError, bj.FitError) as error:
-                found[name] = f"refused: {error}"[:70]
-    return found
+                line = f"refused: {error}"[:70]
+            print(f"{case.family:14}{case.rows:>10,}  {name:12}{line}", flush=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--families", nargs="+", default=list(FAMILIES))
-    parser.add_argument("--rows", nargs="+", type=int, default=[30, 1000, 10_000])
+    parser.add_argument("--rows", nargs="+", type=int, default=[300, 30_000])
     parser.add_argument("--terms", nargs=2, type=int, default=[5, 2], metavar=("MEAN", "PRECISION"))
     parser.add_argument("--features", nargs="+")
     given = parser.parse_args()
     for family in given.families:
-        before: dict[str, tuple[int, float]] = {}
         for rows in given.rows:
-            case = Case("fit", rows, *given.terms, family=family, levels=[max(rows // 20, 5)], seed=8)
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                results = pool.submit(measure, case, given.features).result()
-            for name, result in results.items():
-                line = result
-                if not isinstance(result, str):
-                    cold, warm, memory = result
-                    line = f"cold {cold:7.2f} s  warm {1e3 * warm:9.2f} ms  {memory:7.1f} MB"
-                    if name in before:
-                        line += f"  x{(warm / before[name][1]) ** (1 / math.log10(rows / before[name][0])):.1f}"
-                    before[name] = rows, warm
-                print(f"{family:14}{rows:>10,}  {name:12}{line}", flush=True)
+                pool.submit(measure, Case("fit", rows, *given.terms, family=family, seed=8), given.features).result()

@@ -166,9 +166,7 @@ def approximate(dataset: Dataset, method: str, prior: Any, draws: int, seed: int
 
     normals = np.random.default_rng(seed).normal(size=(max(draws, 4000), len(q.mean)))
     points = q.mean + normals @ q.root.T
-    ratios = (
-        np.asarray(logliks(family, rows, points)) + target.prior.log_density(points) + 0.5 * (normals**2).sum(axis=1)
-    )
+    ratios = logliks(family, rows, points) + target.prior.log_density(points) + 0.5 * (normals**2).sum(axis=1)
     check, notes = pareto_k(ratios), _notes(dataset, modes)
     if modes.share[1:].sum() > _MINOR_MODES:
         # Draws from one mode never visit another, so the importance ratios cannot see what is missed.

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from betajax.core.compilation import Program, in_one_pass
-from betajax.core.threads import core_count, map_on_cores
+from betajax.core.threads import core_count, in_pieces
 
 _WIDTH, _BLOCKS = 256, 20
 _LEAST_SHARE = 4 * _WIDTH  # that is worth a thread
@@ -37,15 +37,15 @@ def over_rows(function: RowFunction, static: Any, columns: Sequence[Any], shared
     count = len(columns[0])
     share = int(np.clip(-(-count // (core_count() * _WIDTH)) * _WIDTH, _LEAST_SHARE, _ROWS_PER_CALL))
 
-    def of_part(first: int) -> np.ndarray:
-        size = min(count - first, share)
+    def of_part(rows: slice) -> np.ndarray:
+        size = len(columns[0][rows])
         padded = np.zeros((len(columns), _ROWS_PER_CALL))
         for into, column in zip(padded, columns, strict=True):
-            into[:size] = column[first : first + size]
+            into[:size] = column[rows]
         used = -(-size // _WIDTH)
         padded[:, size : used * _WIDTH] = padded[:, :1]
         blocks = padded.reshape(-1, _BLOCKS, _WIDTH).swapaxes(0, 1)
         found = np.asarray(by_blocks((function, static), blocks, np.int32(used), shared))
         return found[:used].swapaxes(0, 1).reshape(found.shape[1], -1)[:, :size]
 
-    return np.concatenate(map_on_cores(of_part, range(0, max(count, 1), share)), axis=1)
+    return in_pieces(of_part, count, share)

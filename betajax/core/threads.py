@@ -1,6 +1,7 @@
 """Work spread over the CPU's cores. Compiled programs and NumPy release the interpreter lock, so threads are enough."""
 
 import contextlib
+import contextvars
 import functools
 import os
 import threading
@@ -13,9 +14,11 @@ import numpy as np
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+CACHED_ROWS = 1 << 15
 _SLOW_VALUES_PER_THREAD = 1000
 _MIDDLING = range(48, 1000)  # BLAS leaves smaller matrices to one thread by itself
 _BLAS_LIMIT = threading.RLock()
+_ON_A_CORE = contextvars.ContextVar("on a core", default=False)
 
 
 def core_count() -> int:
@@ -29,10 +32,18 @@ def _pool(process: int) -> ThreadPoolExecutor:
 
 
 def map_on_cores(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """Results in the items' order. `function` must not itself call this."""
-    if len(items) <= 1:
+    """Results in the items' order. The threads keep the caller's `np.errstate`, and a nested call stays in its own."""
+    if len(items) <= 1 or _ON_A_CORE.get():
         return [function(item) for item in items]
-    return list(_pool(os.getpid()).map(function, items))
+    context = contextvars.copy_context()
+    context.run(_ON_A_CORE.set, True)
+    return list(_pool(os.getpid()).map(lambda item: context.copy().run(function, item), items))
+
+
+def in_pieces(function: Callable[[slice], np.ndarray], count: int, size: int = CACHED_ROWS) -> np.ndarray:
+    """A function of some of `count` rows, taken on all cores in pieces that stay in cache. Rows are its last axis."""
+    pieces = map_on_cores(function, [slice(first, first + size) for first in range(0, max(count, 1), size)])
+    return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=-1)
 
 
 def sum_on_cores(function: Callable[[Item], Sequence[Any]], items: Sequence[Item]) -> list[np.ndarray]:
@@ -51,8 +62,8 @@ def elementwise_on_cores(function: Callable[..., Any], *arrays: Any) -> np.ndarr
     shaped = np.broadcast_arrays(*arrays)
     if (parts := min(core_count(), shaped[0].size // _SLOW_VALUES_PER_THREAD)) < 2:
         return function(*arrays)
-    pieces = zip(*(np.array_split(one, parts, axis=-1) for one in shaped), strict=True)
-    return np.concatenate(map_on_cores(lambda piece: function(*piece), list(pieces)), axis=-1)
+    count = shaped[0].shape[-1]
+    return in_pieces(lambda rows: function(*(one[..., rows] for one in shaped)), count, -(-count // parts))
 
 
 @functools.cache

@@ -4,14 +4,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from betajax.core.families import Family, Support
 from betajax.core.families.base import normal_quantile
 from betajax.core.roots import invert_cdf
+from betajax.core.threads import CACHED_ROWS, in_pieces
 
-_VALUES_AT_ONCE = 1 << 18
 _REACH, _WIDEST_STEP, _MOST_NODES = 6.6, 0.75, 801  # of the trapezoid rule over a standard normal effect
 
 Components = Callable[[np.ndarray], list[np.ndarray]]  # from some rows to each predictor, as (rows, components)
@@ -33,18 +34,27 @@ class Distribution:
     def __len__(self) -> int:
         return len(self.predictors[0])
 
+    def _by_rows(self, function: Callable[..., np.ndarray], *values: Any) -> np.ndarray:
+        """function(*values, predictors). The values broadcast against the rows."""
+
+        def of_piece(rows: slice) -> np.ndarray:
+            some = (one[..., rows] if np.shape(one)[-1:] == (len(self),) else one for one in values)
+            return function(*some, [one[rows] for one in self.predictors])
+
+        return in_pieces(of_piece, len(self))
+
     def expect(self, function: Callable[[Sequence[np.ndarray]], np.ndarray]) -> np.ndarray:
         """The mean of a smooth function of the predictors."""
-        return function(self.predictors)
+        return self._by_rows(function)
 
     def _expect_at(self, function: Callable[..., np.ndarray], y: np.ndarray) -> np.ndarray:
-        return function(y, self.predictors)
+        return self._by_rows(function, y)
 
     def mean(self) -> np.ndarray:
         return self.expect(self.family.mean)
 
     def variance(self) -> np.ndarray:
-        return self.family.variance(self.predictors)
+        return self._by_rows(self.family.variance)
 
     def point_mass(self, bound: int) -> np.ndarray:
         return self._expect_at(lambda _, at: self.family.point_masses(at)[bound], np.zeros(len(self)))
@@ -53,17 +63,17 @@ class Distribution:
         return self._expect_at(self.family.cdf, y)
 
     def log_density(self, y: np.ndarray) -> np.ndarray:
-        return self.family.log_density(y, self.predictors)
+        return self._by_rows(self.family.log_density, y)
 
     def normal_score(self, y: np.ndarray) -> np.ndarray:
-        return self.family.normal_score(y, self.predictors)
+        return self._by_rows(self.family.normal_score, y)
 
     def quantile(self, probability: np.ndarray) -> np.ndarray:
         """`probability` broadcasts against the rows."""
-        return self.family.quantile(probability, self.predictors)
+        return self._by_rows(self.family.quantile, probability)
 
     def median(self) -> np.ndarray:
-        return self.family.median(self.predictors)
+        return self._by_rows(self.family.median)
 
     def simulate(self, generator: np.random.Generator) -> np.ndarray:
         return self.family.simulate(generator, self.predictors)
@@ -77,12 +87,13 @@ class Mixture(Distribution, ABC):
         """The weights and predictors. `sharp` asks for enough of them to resolve a density, not just a mean."""
 
     def _average(self, function: Callable[..., np.ndarray], y: np.ndarray, rows: np.ndarray, sharp: bool) -> np.ndarray:
-        (weights, components), found = self.components(sharp), np.empty(len(rows))
-        step = max(_VALUES_AT_ONCE // len(weights), 1)
-        for some in (slice(first, first + step) for first in range(0, len(rows), step)):
+        weights, components = self.components(sharp)
+
+        def of_piece(some: slice) -> np.ndarray:
             flat = [one.ravel() for one in np.broadcast_arrays(y[some, None], *components(rows[some]))]
-            found[some] = function(flat[0], flat[1:]).reshape(-1, len(weights)) @ weights
-        return found
+            return function(flat[0], flat[1:]).reshape(-1, len(weights)) @ weights
+
+        return in_pieces(of_piece, len(rows), max(CACHED_ROWS // len(weights), 1))
 
     def expect(self, function: Callable[[Sequence[np.ndarray]], np.ndarray]) -> np.ndarray:
         return self._average(lambda _, at: function(at), np.zeros(len(self)), np.arange(len(self)), sharp=False)

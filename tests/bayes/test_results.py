@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import betajax as bj
+from betajax.estimators.bayes.variational import normal_nodes
 from betajax.results.bayes.diagnostics import Mixing, array_stats, pareto_k
 from tests import simulated
 from tests.shared import data, hard_table, needs_shared
@@ -76,6 +77,15 @@ def test_full_rank_variational_bayes_on_tcd_voip():
     chains, found = model.sample(draws=2000).table(), model.approximate().table()
     assert (np.abs(found["mean"] - chains["mean"]) < 0.1 * chains["sd"]).all()
     assert_allclose(found["sd"], chains["sd"], rtol=0.1)
+
+
+@pytest.mark.parametrize("dimensions", range(1, 6))
+def test_the_variational_rule_has_the_normal_moments_up_to_the_fifth(dimensions):
+    nodes, weights = normal_nodes(dimensions)
+    direction = np.random.default_rng(dimensions).normal(size=dimensions)
+    along = direction @ nodes / np.linalg.norm(direction)
+    assert_allclose([weights @ along**power for power in range(6)], [1, 0, 1, 0, 3, 0], atol=1e-12)
+    assert weights.min() > 0
 
 
 @needs_shared

@@ -6,6 +6,7 @@ from scipy import stats
 from scipy.special import expit
 
 import betajax as bj
+from betajax.core.threads import CACHED_ROWS
 from tests import simulated
 
 FRAME = simulated.table().assign(score=lambda t: 1 + 4 * t.y)
@@ -97,3 +98,18 @@ def test_named_array_columns_are_matched_by_name():
     fit = bj.Model.from_arrays(FRAME.y, design).fit()
     assert list(fit.coef["mean"].index) == ["x", "z", "one"]
     assert_allclose(fit.predict(design[["one", "z", "x"]], "variance"), fit.predict(what="variance"))
+
+
+@pytest.mark.parametrize("family", ["beta", "logit-normal"])
+def test_many_rows_get_the_answers_of_few(family):
+    fit, copies = fit_of(family)[0], 2 * CACHED_ROWS // len(FRAME) + 1
+    many = pd.concat([FRAME] * copies)
+    for use in (
+        lambda rows: fit.predict(rows, "variance"),
+        lambda rows: fit.predict(rows, "quantile", q=[0.1, 0.9]),
+        lambda rows: fit.predict_interval(rows).to_numpy(),
+        fit.predict,
+        fit.cdf,
+        fit.density,
+    ):
+        assert_allclose(use(many), np.concatenate([use(FRAME)] * copies), rtol=1e-12)

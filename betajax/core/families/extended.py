@@ -20,6 +20,7 @@ from betajax.core.rowwise import over_rows
 from betajax.core.special import fast_log
 
 NODES = 48
+_NODES_AT_ONCE = 4  # fewer cost more in the loop, and more leave the cache
 _BISECTIONS = 22
 _DEPTH = 23.0  # the integrand is followed until it has fallen by this much, in logs
 _REACH = 40.0  # or for this many of its peak's standard deviations
@@ -81,19 +82,20 @@ def _integrate(at: Expansion, y: Array, mirrored: Array, log_nu: Array, power: A
         factor = shrink * jnp.where(power > 1, shrink, 1.0) * jnp.where(power > 2, shrink, 1.0)
         return level, factor * jnp.where(power > 3, shrink, 1.0), [up * fit_a + down * fit_b, fit_a + fit_b, u * rate]
 
-    peak, growth = lax.stop_gradient(at_node(centre)[0]), jnp.exp(step)
+    peak = lax.stop_gradient(at_node(centre)[0])
 
-    def add_node(carry: tuple[Array, ...], _: None) -> tuple[tuple[Array, ...], None]:
-        rising, *sums = carry
+    def add_nodes(sums: list[Array], indexes: Array) -> tuple[list[Array], None]:
+        rising = jnp.exp(first + step * lax.expand_dims(indexes, range(1, 1 + peak.ndim)))
         falling = 1 / rising
         level, factor, statistics = at_node(centre + 0.5 * width * (rising - falling))
-        weight = jnp.exp(level - peak) * factor * (rising + falling)
+        level, factor, *statistics = in_one_pass((level - peak, factor * (rising + falling), *statistics))
+        weight = jnp.exp(level) * factor
         values: list[Any] = [1.0, *statistics, *(statistics[k] * statistics[j] for k, j in pairs_of(3))]
-        return in_one_pass(
-            (rising * growth, *(old + weight * new for old, new in zip(sums, values, strict=True)))
-        ), None
+        # Added node by node: a reduction would cost a loop of its own for each sum.
+        return [sum(jnp.unstack(weight * new), old) for old, new in zip(sums, values, strict=True)], None
 
-    (_, total, *sums), _ = lax.scan(add_node, (jnp.exp(first), *[jnp.zeros_like(peak)] * 10), length=NODES)
+    groups = jnp.arange(NODES, dtype=peak.dtype).reshape(-1, _NODES_AT_ONCE)
+    (total, *sums), _ = lax.scan(add_nodes, [jnp.zeros_like(peak)] * 10, groups)
     return at.normaliser + peak + jnp.log(0.5 * width * step * total), [one / total for one in sums]
 
 

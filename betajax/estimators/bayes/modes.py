@@ -10,6 +10,7 @@ from betajax.core.compilation import Program
 from betajax.core.families import Family
 from betajax.core.likelihood import Evaluation, Likelihood, evaluate
 from betajax.core.rows import PackedRows, Rows
+from betajax.core.threads import in_pieces
 from betajax.estimators.bayes.prior import Prior
 from betajax.estimators.maximum_likelihood import plan_for
 from betajax.estimators.starts import Plan, starts_from
@@ -17,6 +18,7 @@ from betajax.solvers.base import Objective, Outcome, Policy, Status
 from betajax.solvers.multistart import log_mass, search_by_newton
 
 _MOST_MODES = 8
+_MOST_POINTS, _ROWS_PER_CALL = 500, 4e6
 
 
 class Target(NamedTuple):
@@ -86,5 +88,18 @@ def expansion_at(target: Target, point: np.ndarray) -> Modes | None:
 
 
 @Program
-def logliks(family: Family, rows: Rows, points: Any) -> Array:
-    return lax.map(Likelihood.of(family, rows).value, points, batch_size=16)
+def _some_logliks(family: Family, rows: Rows, points: Any, count: Any) -> Array:
+    value = Likelihood.of(family, rows).value
+    return lax.fori_loop(
+        np.int32(0), count, lambda index, found: found.at[index].set(value(points[index])), 0 * points[:, 0]
+    )
+
+
+def logliks(family: Family, rows: Rows, points: np.ndarray) -> np.ndarray:
+    """At many points, on all cores, in calls that are short enough for Ctrl-C to work."""
+
+    def of_piece(some: slice) -> np.ndarray:
+        count, padded = len(points[some]), np.resize(points[some], (_MOST_POINTS, points.shape[1]))
+        return np.asarray(_some_logliks(family, rows, padded, np.int32(count)))[:count]
+
+    return in_pieces(of_piece, len(points), int(np.clip(_ROWS_PER_CALL / rows.blocks.weights.size, 1, _MOST_POINTS)))

@@ -15,7 +15,6 @@ from betajax.core.rows import Block, Rows
 from betajax.estimators.bayes.prior import Prior
 
 _NODES_PER_PREDICTOR = 7
-_QUASI_RANDOM_NODES = 64
 _MOST_EVALUATIONS = 2000
 _TOLERANCE = 1e-10  # in the bound itself
 CONVERGED_BELOW = 1e-6
@@ -27,17 +26,15 @@ class Gaussian(NamedTuple):
 
 
 def normal_nodes(dimensions: int) -> tuple[np.ndarray, np.ndarray]:
-    """(dimensions, nodes) and weights: Gauss–Hermite, or beyond two dimensions, whitened quasi-random points."""
+    """(dimensions, nodes) and weights: Gauss–Hermite, or beyond two dimensions, Stroud's rule of degree five."""
     if dimensions <= 2:
         points, weights = np.polynomial.hermite_e.hermegauss(_NODES_PER_PREDICTOR)
         grid = np.array(list(itertools.product(range(len(points)), repeat=dimensions))).T
         return points[grid], np.prod(weights[grid] / weights.sum(), axis=0)
-    from scipy.stats import qmc
-
-    half = qmc.MultivariateNormalQMC(np.zeros(dimensions), seed=0).random(_QUASI_RANDOM_NODES // 2).T
-    points = np.hstack([half, -half])
-    whitened = np.linalg.solve(np.linalg.cholesky(np.cov(points, bias=True)), points)
-    return whitened, np.full(_QUASI_RANDOM_NODES, 1 / _QUASI_RANDOM_NODES)
+    axes = np.hstack([np.eye(dimensions), -np.eye(dimensions)]) * np.sqrt((dimensions + 2) / 2)
+    corners = np.array(list(itertools.product((-1, 1), repeat=dimensions))).T
+    shares = np.repeat([4, (dimensions - 2) ** 2 / 2**dimensions], [2 * dimensions, 2**dimensions])
+    return np.hstack([axes, corners * np.sqrt((dimensions + 2) / (dimensions - 2))]), shares / shares.sum()
 
 
 def _expected_loglik(likelihood: Likelihood, block: Block, q: Gaussian) -> Array:
