@@ -11,7 +11,7 @@ from betajax.benchmark.report import duration
 
 ROOT = Path(__file__).resolve().parents[1]
 SUITES = ("fit", "ratings", "features", "batch", "sample", "select", "optimizers", "scale")
-PEERS = {"plain-jax": "plain JAX", "glmmtmb": "glmmTMB", "numpyro": "NumPyro", "slsqp": "SLSQP"}
+PEERS = {"plain-jax": "plain JAX", "glmmtmb": "glmmTMB", "numpyro": "NumPyro", "ols": "OLS", "slsqp": "SLSQP"}
 
 
 def peers_of(case: dict[str, Any]) -> list[tuple[str, float]]:
