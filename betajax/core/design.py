@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+_LEAST_BLOCK = 200  # smaller blocks save less than their copies cost
+
 
 class Design(Protocol):
     """A pytree that stands for a (rows, terms) matrix X."""
@@ -58,9 +60,27 @@ class Constant(NamedTuple):
         return vectors @ jnp.ones((vectors.shape[-1], 1), vectors.dtype)
 
 
+def _symmetric_product(left: Array, right: Array) -> Array:
+    """left @ right.T where that is symmetric, without working out the blocks above the diagonal."""
+    if (half := len(left) // 2) < _LEAST_BLOCK:
+        return left @ right.T
+    corner = left[half:] @ right[:half].T
+    first, last = _symmetric_product(left[:half], right[:half]), _symmetric_product(left[half:], right[half:])
+    return jnp.block([[first, corner.T], [corner, last]])
+
+
 def cross_products(design: Design, others: Sequence[tuple[Design, Array]]) -> Array:
-    """Zᵀ diag(w) X for each (Z, w), stacked. One matrix product serves them all."""
-    return design.transpose(jnp.concatenate([other.scaled(weights) for other, weights in others]))
+    """Zᵀ diag(w) X for each (Z, w), stacked. For a narrow X, one matrix product serves them all."""
+    if design.terms < 2 * _LEAST_BLOCK:
+        return design.transpose(jnp.concatenate([other.scaled(weights) for other, weights in others]))
+    return jnp.concatenate(
+        [
+            _symmetric_product(design.scaled(weights), design.scaled(jnp.ones_like(weights)))
+            if other is design
+            else design.transpose(other.scaled(weights))
+            for other, weights in others
+        ]
+    )
 
 
 def filled_diagonal(gram: Any) -> Any:
