@@ -46,7 +46,7 @@ def chart(cases: list[dict[str, Any]]) -> Figure:
     for row, (name, ratio) in enumerate(zip(names, ratios, strict=True)):
         warm.text(1.08 * max(ratio, 1), row, name, va="center", fontsize=7)
     warm.set(
-        xscale="log", xlabel="warm speed-up over the fastest peer", xlim=(0.3, 1000), ylim=(-0.7, len(raced) - 0.3)
+        xscale="log", xlabel="warm speed-up over the fastest peer", xlim=(0.15, 1000), ylim=(-0.7, len(raced) - 0.3)
     )
     warm.axvline(1, color="black", linewidth=0.8)
     warm.xaxis.set_major_formatter("{x:g}×")

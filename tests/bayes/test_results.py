@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import betajax as bj
+from betajax.estimators.bayes.modes import logliks
 from betajax.estimators.bayes.variational import normal_nodes
 from betajax.results.bayes.diagnostics import Mixing, array_stats, pareto_k
 from tests import simulated
@@ -86,6 +87,13 @@ def test_the_variational_rule_has_the_normal_moments_up_to_the_fifth(dimensions)
     along = direction @ nodes / np.linalg.norm(direction)
     assert_allclose([weights @ along**power for power in range(6)], [1, 0, 1, 0, 3, 0], atol=1e-12)
     assert weights.min() > 0
+
+
+def test_the_likelihood_at_many_points():
+    model = bj.Model(FORMULA, simulated.table())
+    dataset, points = model.dataset, np.random.default_rng(0).normal(size=(1001, 5))
+    found = logliks(dataset.schema.family, dataset.packed.rows, points)
+    assert_allclose(found[::125], [model.loglik(dataset.basis @ point) for point in points[::125]], rtol=1e-12)
 
 
 @needs_shared

@@ -10,7 +10,7 @@ from betajax.core.compilation import Program
 from betajax.core.families import Family
 from betajax.core.likelihood import Evaluation, Likelihood, evaluate
 from betajax.core.rows import PackedRows, Rows
-from betajax.core.threads import in_pieces
+from betajax.core.threads import map_on_cores
 from betajax.estimators.bayes.prior import Prior
 from betajax.estimators.maximum_likelihood import plan_for
 from betajax.estimators.starts import Plan, starts_from
@@ -98,8 +98,11 @@ def _some_logliks(family: Family, rows: Rows, points: Any, count: Any) -> Array:
 def logliks(family: Family, rows: Rows, points: np.ndarray) -> np.ndarray:
     """At many points, on all cores, in calls that are short enough for Ctrl-C to work."""
 
-    def of_piece(some: slice) -> np.ndarray:
-        count, padded = len(points[some]), np.resize(points[some], (_MOST_POINTS, points.shape[1]))
-        return np.asarray(_some_logliks(family, rows, padded, np.int32(count)))[:count]
+    def of_piece(some: np.ndarray) -> np.ndarray:
+        padded = np.resize(some, (_MOST_POINTS, some.shape[1]))
+        return np.asarray(_some_logliks(family, rows, padded, np.int32(len(some))))[: len(some)]
 
-    return in_pieces(of_piece, len(points), int(np.clip(_ROWS_PER_CALL / rows.blocks.weights.size, 1, _MOST_POINTS)))
+    size = int(np.clip(_ROWS_PER_CALL / rows.blocks.weights.size, 1, _MOST_POINTS))
+    pieces = np.split(points, range(size, len(points), size))
+    # Devices that share the rows must all get their calls in the same order.
+    return np.concatenate(list(map(of_piece, pieces)) if rows.used is None else map_on_cores(of_piece, pieces))
