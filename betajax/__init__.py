@@ -3,21 +3,21 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from betajax.bayes.priors import ARD, Horseshoe, Laplace, Normal
 from betajax.errors import DataError, FitError
-from betajax.priors import ARD, Horseshoe, Laplace, Normal
 
 if TYPE_CHECKING:
-    from betajax.core.compilation import enable_compilation_cache
-    from betajax.data.reading import read_table
-    from betajax.data.writing import write_table
-    from betajax.linear import least_squares
-    from betajax.many import Batch
+    from betajax.batch.batch import Batch
+    from betajax.batch.result import BatchResult
+    from betajax.bayes.posterior import Posterior
+    from betajax.constrained.least_squares import least_squares
+    from betajax.io.reading import read_table
+    from betajax.io.writing import write_table
     from betajax.model import Model, check_gradients, load
-    from betajax.results.analysis.comparison import compare
-    from betajax.results.batch import BatchResult
-    from betajax.results.bayes.posterior import Posterior
     from betajax.results.fit import Fit
-    from betajax.validation import evaluate
+    from betajax.runtime.cache import enable_compilation_cache
+    from betajax.studies.compare import compare
+    from betajax.studies.evaluate import evaluate
 
 __version__ = "0.1.0"
 __all__ = [
@@ -44,19 +44,19 @@ __all__ = [
 
 # Imported on first use, so that `betajax --help` does not wait for JAX.
 _HOMES = {
-    "Batch": "many",
-    "BatchResult": "results.batch",
+    "Batch": "batch.batch",
+    "BatchResult": "batch.result",
     "Fit": "results.fit",
     "Model": "model",
-    "Posterior": "results.bayes.posterior",
+    "Posterior": "bayes.posterior",
     "check_gradients": "model",
-    "enable_compilation_cache": "core.compilation",
-    "compare": "results.analysis.comparison",
-    "evaluate": "validation",
-    "least_squares": "linear",
+    "enable_compilation_cache": "runtime.cache",
+    "compare": "studies.compare",
+    "evaluate": "studies.evaluate",
+    "least_squares": "constrained.least_squares",
     "load": "model",
-    "read_table": "data.reading",
-    "write_table": "data.writing",
+    "read_table": "io.reading",
+    "write_table": "io.writing",
 }
 
 

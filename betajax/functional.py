@@ -21,8 +21,8 @@ from betajax.core.incomplete_beta import log_incomplete_beta
 from betajax.core.likelihood import split
 from betajax.core.rows import Block, Rows
 from betajax.errors import DataError
-from betajax.estimators.maximum_likelihood import Method, search_rows, without_plateaus
-from betajax.estimators.starts import plan_starts, with_spare_start
+from betajax.fitting.search import Method, search_rows, without_plateaus
+from betajax.fitting.starts import plan_starts, with_spare_start
 from betajax.solvers.base import DECREMENT_TOLERANCE, Policy, Status
 from betajax.solvers.multistart import log_mass
 

@@ -6,28 +6,28 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 import pandas as pd
 
-from betajax import limits
-from betajax.core.devices import DEVICES, local_devices
 from betajax.core.families import Family
 from betajax.core.likelihood import evaluate
-from betajax.core.threads import blas_threads_for
 from betajax.data.dataset import Dataset
 from betajax.data.inputs import dataset_from_arrays, dataset_from_formula
 from betajax.data.options import ModelOptions, Specification
 from betajax.errors import DataError
-from betajax.estimators.maximum_likelihood import plan_for
-from betajax.estimators.starts import make_starts
-from betajax.files import PathLike
-from betajax.fitting import Search, fit_by_likelihood, marginal_loglik
+from betajax.fitting.gradient_check import GradientCheck, compare_derivatives
+from betajax.fitting.run import Search, fit_by_likelihood
+from betajax.fitting.search import plan_for
+from betajax.fitting.starts import make_starts
+from betajax.io.files import PathLike
+from betajax.messages import limits
+from betajax.messages.wording import require_choice, require_whole
 from betajax.results import storage
 from betajax.results.fit import Fit
-from betajax.results.gradient_check import GradientCheck, compare_derivatives
 from betajax.results.labels import as_coefficients
-from betajax.wording import require_choice, require_whole
+from betajax.runtime.devices import DEVICES, local_devices
+from betajax.runtime.threads import blas_threads_for
 
 if TYPE_CHECKING:  # the other estimators are imported on use, since start-up time counts
-    from betajax.results.bayes.posterior import Posterior
-    from betajax.results.selection import Selected
+    from betajax.bayes.posterior import Posterior
+    from betajax.selection.result import Selected
 
 _ROWS_FOR_A_GPU = 100_000
 _COVARIANCES = {"observed": "observed", "expected": "expected", "sandwich": "observed", "sandwich-expected": "expected"}
@@ -157,7 +157,7 @@ class Model:
             fit = self._maximum(search, l1_budget, exempt, constraints)
             if not (bias or sandwich):
                 return fit
-            from betajax.results.analysis import robust
+            from betajax.inference import robust
 
             fit = fit if bias is None else robust.with_less_bias(fit, bias)
             return robust.with_sandwich(fit, cluster) if sandwich else fit
@@ -174,15 +174,19 @@ class Model:
                 raise DataError(
                     "An L1 budget has a solver of its own, so it goes with neither constraints nor an optimizer."
                 )
-            from betajax.sparse import fit_within_budget
+            from betajax.selection.run import fit_within_budget
 
             return fit_within_budget(dataset, exempt, l1_budget, starts, seed)
         if len(exempt):
             raise DataError("`exempt` names terms outside an L1 budget, but no budget was given.")
         if has_constraints:
-            from betajax.constrained import fit_constrained
+            from betajax.constrained.run import fit_constrained
 
             return fit_constrained(dataset, constraints, starts, optimizer, rank, cov, seed)
+        if dataset.schema.effects:
+            from betajax.mixed.run import fit_with_effects
+
+            return fit_with_effects(search, dataset)
         return fit_by_likelihood(search, dataset)
 
     def select(
@@ -206,7 +210,7 @@ class Model:
         adaptive: weight each term in the budget by the reciprocal of a pilot estimate from the same training rows.
         refit: score and return each budget's terms as fitted without the budget.
         """
-        from betajax.sparse import select
+        from betajax.selection.run import select
 
         return select(self.dataset, exempt, folds, groups, budgets, rule, adaptive, refit, seed)
 
@@ -227,7 +231,7 @@ class Model:
         draws: per chain. By default, it samples until R-hat and ESS are good, up to 512,000 draws in all.
         proposal: "auto", "random-walk" or "independence".
         """
-        from betajax import bayes
+        from betajax.bayes import run as bayes
 
         require_whole("number of chains", chains, least=1)
         if self.dataset.schema.effects and device == "gpu":
@@ -240,7 +244,7 @@ class Model:
         self, method: str = "variational", *, prior: Any = None, draws: int = 4000, seed: int = 0, device: str = "auto"
     ) -> "Posterior":
         """A Gaussian approximation of the posterior: "variational" (full-rank), "mean-field" or "laplace"."""
-        from betajax import bayes
+        from betajax.bayes import run as bayes
 
         return bayes.approximate(self.dataset, method, prior, draws, seed, local_devices(self._device(device)))
 
@@ -275,6 +279,8 @@ class Model:
         With random effects it is the marginal one, and `sd` holds their standard deviations.
         """
         if self.dataset.schema.effects:
+            from betajax.mixed.run import marginal_loglik
+
             return marginal_loglik(self.dataset, self._whitened(coef), sd)
         if sd is not None:
             raise DataError("`sd` is for random effects, and this model has none.")
@@ -306,7 +312,7 @@ def check_gradients(model: Model, coef: Any = None) -> GradientCheck:
 
 def load(path: PathLike) -> "Fit | Posterior":
     """Open a model written by `save`. No code in the file is run."""
-    from betajax.results.bayes.posterior import Posterior
+    from betajax.bayes.posterior import Posterior
 
     readers: Any = {"fit": Fit.from_stored, "posterior": Posterior.from_stored}
     return storage.load(path, readers)

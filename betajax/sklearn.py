@@ -8,7 +8,7 @@ import numpy as np
 
 from betajax.data.arrays import as_vector
 from betajax.errors import DataError
-from betajax.files import import_extra
+from betajax.io.files import import_extra
 from betajax.model import Model
 
 import_extra("sklearn", "sklearn", "betajax.sklearn")

@@ -8,12 +8,12 @@ from typing import Any
 
 import betajax as bj
 from betajax import functional
+from betajax.batch.bootstrap import Bootstrap
 from betajax.cli.app import app
-from betajax.linear import LeastSquares
-from betajax.results.analysis.bootstrap import Bootstrap
-from betajax.results.evaluation import Evaluation
-from betajax.results.selection import Selected
+from betajax.constrained.least_squares import LeastSquares
+from betajax.selection.result import Selected
 from betajax.sklearn import BetaRegressor
+from betajax.studies.evaluation import Evaluation
 
 INTERNAL = {"distribution", "given", "from_stored", "known_covariance", "is_likelihood_maximum", "correction", "mixing"}
 RESULTS = [bj.Fit, bj.Posterior, bj.BatchResult, Selected, Evaluation, Bootstrap, LeastSquares]

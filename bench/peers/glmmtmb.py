@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Callable
 from typing import Any
 
-from betajax.core.threads import core_count
+from betajax.runtime.threads import core_count
 
 FAMILIES = ("beta", "ordered-beta")
 

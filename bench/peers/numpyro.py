@@ -11,7 +11,7 @@ import numpyro
 import numpyro.distributions as dist
 from numpyro.infer import MCMC, NUTS
 
-from betajax.results.bayes.diagnostics import Mixing
+from betajax.bayes.diagnostics import Mixing
 
 FAMILIES = ("beta",)
 

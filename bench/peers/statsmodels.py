@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import ndtri
 from statsmodels.othermod.betareg import BetaModel
 
-from betajax.core.threads import core_count
+from betajax.runtime.threads import core_count
 
 FAMILIES = ("beta",)
 Run = Callable[[], float]

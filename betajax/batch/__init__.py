@@ -1,1 +1,1 @@
-"""Many models at once: chunks in, results out. Nothing here opens a table."""
+"""Many models at once, from the user's matrix to the table of results."""

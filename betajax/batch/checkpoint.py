@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from betajax.errors import DataError
-from betajax.files import PathLike, reading, replacing, write_text
-from betajax.wording import listed
+from betajax.io.files import PathLike, reading, replacing, write_text
+from betajax.messages.wording import listed
 
 _MANIFEST = "betajax-run.json"
 

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from betajax.batch.kernel import Job, Problem, fit_chunk, per_model
-from betajax.estimators.starts import Plan
+from betajax.fitting.starts import Plan
 
 _WIDEST_BLOCK = 1024
 # Numbers per chunk, and per group of lanes. A CPU's lanes must stay in cache; a GPU takes a whole chunk at once.

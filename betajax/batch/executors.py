@@ -11,10 +11,10 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from betajax.batch.chunks import Chunk, solve
-from betajax.core.devices import DEVICES, local_devices
-from betajax.core.threads import core_count
 from betajax.errors import FitError
-from betajax.wording import require_choice
+from betajax.messages.wording import require_choice
+from betajax.runtime.devices import DEVICES, local_devices
+from betajax.runtime.threads import core_count
 
 Tag = TypeVar("Tag")
 

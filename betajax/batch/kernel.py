@@ -9,12 +9,12 @@ from jax import Array, lax
 
 from betajax.batch.status import Verdict
 from betajax.core import small_sample
-from betajax.core.compilation import Program
 from betajax.core.design import Constant, Dense, cross_products, filled_diagonal
 from betajax.core.likelihood import Evaluation, Likelihood, normal_slice, split
 from betajax.core.rows import Block, Rows
-from betajax.estimators.maximum_likelihood import Method, objective_of, without_plateaus
-from betajax.estimators.starts import Plan, starts_from
+from betajax.fitting.search import Method, objective_of, without_plateaus
+from betajax.fitting.starts import Plan, starts_from
+from betajax.runtime.compilation import Program
 from betajax.solvers.base import Status
 from betajax.solvers.multistart import SEARCHES, log_mass
 

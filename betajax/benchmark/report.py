@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from betajax.wording import aligned
+from betajax.messages.wording import aligned
 
 
 def duration(seconds: float | None) -> str:

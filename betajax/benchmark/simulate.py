@@ -7,7 +7,7 @@ import pandas as pd
 
 from betajax.benchmark.suite import Case
 from betajax.core.families import make_family
-from betajax.wording import require_whole
+from betajax.messages.wording import require_whole
 
 _CORRELATION = 0.3
 _PRECISION = 20.0

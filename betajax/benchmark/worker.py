@@ -18,9 +18,9 @@ import jax
 import betajax as bj
 from betajax.benchmark.suite import Case
 from betajax.benchmark.workloads import WORKLOADS, Workload
-from betajax.core.devices import local_devices
-from betajax.core.threads import core_count
-from betajax.wording import require_choice
+from betajax.messages.wording import require_choice
+from betajax.runtime.devices import local_devices
+from betajax.runtime.threads import core_count
 
 _ROUNDS = 5
 _SETTLE_SECONDS = 0.2  # lets the last contestant's BLAS threads stop spinning

@@ -18,7 +18,7 @@ import pandas as pd
 import betajax as bj
 from betajax.benchmark import simulate
 from betajax.benchmark.suite import Case
-from betajax.results.gradient_check import by_autodiff
+from betajax.fitting.gradient_check import by_autodiff
 
 _MODELS_AT_ONCE = 5000
 _SIDES = ((1, 0), (-1, 0), (0, 1), (0, -1))

@@ -6,7 +6,7 @@ import os
 import sys
 
 from betajax.errors import DataError, FitError
-from betajax.wording import printable
+from betajax.messages.wording import printable
 
 _INTERRUPTED = 130
 

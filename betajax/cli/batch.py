@@ -10,7 +10,7 @@ import betajax as bj
 from betajax.cli import options
 from betajax.cli.config import configurable
 from betajax.errors import DataError
-from betajax.files import import_extra
+from betajax.io.files import import_extra
 
 
 def _connect(scheduler: str | None) -> Any:
@@ -59,7 +59,7 @@ def batch(
 ) -> None:
     """Fit many models, and write one row for each. Give one of --responses, --design and --by."""
     from betajax.batch.checkpoint import remove_checkpoint
-    from betajax.data.writing import table_format
+    from betajax.io.writing import table_format
 
     formula = options.required(formula, "formula")
     if sum(map(bool, (responses, design, by))) != 1:

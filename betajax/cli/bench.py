@@ -11,8 +11,8 @@ from betajax.benchmark import report, suite
 from betajax.cli import options
 from betajax.cli.config import checked, read_toml
 from betajax.errors import DataError
-from betajax.files import write_text
-from betajax.wording import require_choice
+from betajax.io.files import write_text
+from betajax.messages.wording import require_choice
 
 
 def _read_suite(path: Path) -> list[suite.Case]:

@@ -12,8 +12,8 @@ from typing import Any
 import typer
 
 from betajax.errors import DataError
-from betajax.files import reading
-from betajax.wording import quoted, suggestion
+from betajax.io.files import reading
+from betajax.messages.wording import quoted, suggestion
 
 _TYPE_NAMES = {str: "text", Path: "a path", int: "a whole number", float: "a number", bool: "true or false"}
 

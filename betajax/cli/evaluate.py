@@ -38,7 +38,7 @@ def evaluate(
     predictions: Annotated[Path | None, Option(help="Write every held-out prediction here, as a table.")] = None,
 ) -> None:
     """Cross-validate models, and print their scores for each held-out group."""
-    from betajax.data.writing import table_format
+    from betajax.io.writing import table_format
 
     document = read_toml(config)
     if not isinstance(models := document.pop("models", None), dict):

@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 import betajax as bj
 from betajax.errors import DataError
-from betajax.files import import_extra, replacing
+from betajax.io.files import import_extra, replacing
 
 Value = TypeVar("Value")
 

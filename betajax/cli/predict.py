@@ -9,7 +9,7 @@ from typer import Argument, Option
 import betajax as bj
 from betajax.cli import options
 from betajax.errors import DataError
-from betajax.wording import counted, require_choice
+from betajax.messages.wording import counted, require_choice
 
 
 def predict(

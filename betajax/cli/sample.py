@@ -7,11 +7,11 @@ from typing import Annotated, Any
 from typer import Option
 
 import betajax as bj
+from betajax.bayes.priors import BY_NAME
 from betajax.cli import options
 from betajax.cli.config import configurable
 from betajax.errors import DataError
-from betajax.priors import BY_NAME
-from betajax.wording import require_choice
+from betajax.messages.wording import require_choice
 
 _PRIOR = re.compile(r"(?:(?P<submodel>\w+)(?:\.(?P<term>.+))?\s*=\s*)?(?P<name>\w+)(?:\((?P<numbers>[^()]*)\))?")
 
@@ -56,8 +56,8 @@ def sample(
     output: options.ModelOutput = None,
 ) -> None:
     """Draw from a model's posterior, and print its summary. Exits with 1 if the result is not to be trusted."""
-    from betajax.bayes import APPROXIMATIONS
-    from betajax.results.inference import require_level
+    from betajax.bayes.run import APPROXIMATIONS
+    from betajax.inference.tests import require_level
 
     require_choice("method", method, ["mcmc", *APPROXIMATIONS])
     require_level(level)

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from betajax.core.compilation import in_one_pass
 from betajax.core.special import LOG_2PI, fast_log, gamma_remainders, log_ratio
+from betajax.runtime.compilation import in_one_pass
 
 _MOST_TERMS = 100_000
 

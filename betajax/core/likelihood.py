@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from betajax.core.compilation import Program, in_one_pass
 from betajax.core.design import Constant, cross_products
 from betajax.core.families import Family, RowTerms
 from betajax.core.rows import Block, Rows
 from betajax.core.small_sample import Slice
+from betajax.runtime.compilation import Program, in_one_pass
 
 
 class Evaluation(NamedTuple):

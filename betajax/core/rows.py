@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from betajax.core.design import Constant, Dense, Design
-from betajax.core.threads import map_on_cores
+from betajax.runtime.threads import map_on_cores
 
 Total = TypeVar("Total")
 
@@ -201,3 +202,11 @@ class PackedRows(NamedTuple):
             unpack(part @ self.columns(k)) + (0.0 if offset is None else unpack(offset))
             for k, (part, offset) in enumerate(zip(coef, self.rows.blocks.offsets, strict=True))
         ]
+
+
+def spread_rows(rows: Rows, devices: list[jax.Device]) -> Rows:
+    """Move rows to the devices once, an equal share to each. Programs then take all blocks at once."""
+    count = min(1 << (len(devices).bit_length() - 1), len(rows.blocks.weights))  # capacities are powers of two
+    sharding = NamedSharding(Mesh(np.array(devices[:count]), ("blocks",)), PartitionSpec("blocks"))
+    with jax.enable_x64(True):
+        return Rows(jax.device_put(rows.blocks, sharding), None)

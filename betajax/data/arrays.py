@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from betajax import limits
 from betajax.core.rows import gram_matrix
 from betajax.data.encoding import Matrix
 from betajax.data.tables import Selection, Table
 from betajax.errors import DataError
-from betajax.wording import quoted, require_choice, rows_named
+from betajax.messages import limits
+from betajax.messages.wording import quoted, require_choice, rows_named
 
 
 def as_floats(values: Any, what: str) -> np.ndarray:

@@ -9,19 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from betajax import limits
 from betajax.core.design import Constant, Dense
 from betajax.core.families import Family
 from betajax.core.likelihood import split
 from betajax.core.rows import Block, Layout, PackedRows
 from betajax.data import arrays
 from betajax.data.effects import require_unlimited_predictors
-from betajax.data.encoding import Groups, Matrix
+from betajax.data.encoding import Matrix
+from betajax.data.labels import Groups
 from betajax.data.schema import NewRows, Schema
 from betajax.data.tables import Table
 from betajax.data.whitening import Whitening, whiten
 from betajax.errors import DataError
-from betajax.wording import counted
+from betajax.messages import limits
+from betajax.messages.wording import counted
 
 
 @dataclass(frozen=True)

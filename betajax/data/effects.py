@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from betajax import limits
 from betajax.core.families import Family, Support
-from betajax.data.encoding import Groups, group_rows
 from betajax.data.formula import Part
+from betajax.data.labels import Groups, group_rows
 from betajax.data.tables import Selection
 from betajax.errors import DataError
-from betajax.wording import folded_label
+from betajax.messages import limits
+from betajax.messages.wording import folded_label
 
 
 class Effect(NamedTuple):

@@ -16,10 +16,10 @@ import pandas as pd
 from formulaic import transforms
 from formulaic.transforms import ContrastsRegistry
 
-from betajax import limits
 from betajax.data.tables import Selection
 from betajax.errors import DataError
-from betajax.wording import suggestion
+from betajax.messages import limits
+from betajax.messages.wording import suggestion
 
 QUOTED = r"""`[^`]*`|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
 _TOKEN = re.compile(rf"{QUOTED}|(?<![\w.])(?P<name>[^\W\d][\w.]*)(?P<call>\s*\()?")

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from betajax import limits
 from betajax.data.dataset import Dataset
-from betajax.data.encoding import Groups, group_rows
+from betajax.data.labels import Groups, group_rows
 from betajax.data.tables import Selection, Table
 from betajax.errors import DataError
-from betajax.wording import require_whole
+from betajax.messages import limits
+from betajax.messages.wording import require_whole
 
 
 def label_groups(given: Any, what: str, dataset: Dataset) -> Groups:

@@ -9,10 +9,10 @@ from formulaic import Formula as FormulaicFormula
 from formulaic import SimpleFormula
 from formulaic.errors import FormulaicError
 
-from betajax import limits
 from betajax.data.expressions import QUOTED, column_expression, expression
 from betajax.data.tables import Table
 from betajax.errors import DataError
+from betajax.messages import limits
 
 Term = tuple[str, ...]  # the expressions that it multiplies; the intercept has none
 _NAME = r"`[^`]*`|[^\W\d][\w.]*"

@@ -18,7 +18,7 @@ from betajax.data.response import require_valid_weights, unit_response
 from betajax.data.schema import RowCounts, Schema
 from betajax.data.tables import Selection, Table, as_table
 from betajax.errors import DataError
-from betajax.wording import counted, quoted
+from betajax.messages.wording import counted, quoted
 
 Item = TypeVar("Item")
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypedDict
 from betajax.core.families import FAMILIES, Family, make_family
 from betajax.data.response import Bounds
 from betajax.errors import DataError
-from betajax.wording import quoted, require_choice
+from betajax.messages.wording import quoted, require_choice
 
 
 class ModelOptions(TypedDict, total=False):

@@ -7,7 +7,7 @@ import numpy as np
 
 from betajax.core.families import Family, Support
 from betajax.errors import DataError
-from betajax.wording import counted, rows_named
+from betajax.messages.wording import counted, rows_named
 
 
 class Bounds(NamedTuple):

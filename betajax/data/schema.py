@@ -16,7 +16,7 @@ from betajax.data.expressions import expression
 from betajax.data.response import Bounds
 from betajax.data.tables import Selection, as_table
 from betajax.errors import DataError
-from betajax.wording import quoted
+from betajax.messages.wording import quoted
 
 
 class RowCounts(NamedTuple):

@@ -11,9 +11,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from betajax.data.reading import read_table
 from betajax.errors import DataError
-from betajax.wording import folded, folded_label, quoted, rows_named, suggestion
+from betajax.io.reading import read_table
+from betajax.messages.wording import folded, folded_label, quoted, rows_named, suggestion
 
 Column: TypeAlias = np.ndarray | pd.Categorical
 
@@ -155,6 +155,10 @@ class Selection:
 
     def __getitem__(self, name: str) -> Column:
         return self.table[name][self._keep]
+
+    def labels(self, name: str) -> Column:
+        """The column in the role of a factor, group or identifier."""
+        return self[name]
 
     def numbers(self, name: str) -> np.ndarray:
         column = self[name]

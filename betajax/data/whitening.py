@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betajax import limits
 from betajax.data.arrays import with_gram
 from betajax.data.encoding import Matrix
 from betajax.errors import DataError
-from betajax.wording import quoted
+from betajax.messages import limits
+from betajax.messages.wording import quoted
 
 _GRAM_IS_ENOUGH = 1e-7  # the least share of a column's square that the earlier columns must leave unexplained
 _RANK_TOLERANCE = 1e-12

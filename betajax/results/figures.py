@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from betajax.files import import_extra
+from betajax.io.files import import_extra
 
 
 def panels_for(titles: Sequence[str], width: float = 3.6, height: float = 2.3) -> tuple[Any, list[Any]]:

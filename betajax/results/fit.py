@@ -14,10 +14,11 @@ from betajax.core.small_sample import Correction
 from betajax.data.dataset import Dataset
 from betajax.data.schema import Schema
 from betajax.errors import DataError
-from betajax.files import PathLike
-from betajax.results import inference, storage
+from betajax.inference import tests as inference
+from betajax.inference.distribution import Distribution, WithNoise
+from betajax.io.files import PathLike
+from betajax.results import storage
 from betajax.results.analysed import Analysed
-from betajax.results.distribution import Distribution, WithNoise
 from betajax.results.labels import as_dicts, by_submodel, full_index
 from betajax.results.prediction import Offsets, checked_in_place, linear_predictors
 from betajax.results.random_effects import RandomEffects, as_records, effect_tables, require_effects
@@ -172,7 +173,7 @@ class Fit(Analysed):
         """A prediction interval for a new response; or with `of`, a confidence interval for the mean, or for any
         other quantity of `predict` but a quantile. `asymptotic` drops the allowance for a small sample.
         """
-        from betajax.results.analysis import intervals
+        from betajax.inference import intervals
 
         needed = self._needed_for_interval(of, level)
         rows = (

@@ -9,7 +9,7 @@ import pandas as pd
 
 from betajax.data.schema import Schema
 from betajax.errors import DataError
-from betajax.wording import quoted, require_choice
+from betajax.messages.wording import quoted, require_choice
 
 
 @functools.lru_cache(maxsize=256)

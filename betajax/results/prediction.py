@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from betajax import limits
 from betajax.core.families import Family, Support
 from betajax.data.arrays import as_floats
 from betajax.data.dataset import Dataset
@@ -17,9 +16,10 @@ from betajax.data.response import squeezed
 from betajax.data.schema import NewRows, Schema
 from betajax.data.tables import Selection, as_table
 from betajax.errors import DataError
-from betajax.results.distribution import Distribution
-from betajax.results.inference import require_level
-from betajax.wording import require_choice, require_whole, rows_named
+from betajax.inference.distribution import Distribution
+from betajax.inference.tests import require_level
+from betajax.messages import limits
+from betajax.messages.wording import require_choice, require_whole, rows_named
 
 KINDS = ("mean", "median", "precision", "scale", "variance", "quantile", "link", "p_lower", "p_upper")
 Offsets = Mapping[str, Any] | None

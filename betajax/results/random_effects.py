@@ -10,8 +10,8 @@ import pandas as pd
 
 from betajax.data.schema import Schema
 from betajax.errors import DataError
+from betajax.inference.tests import require_level
 from betajax.results import storage
-from betajax.results.inference import require_level
 from betajax.results.summary import Section, number
 from betajax.results.training import Held
 

@@ -6,7 +6,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from betajax import limits
 from betajax.core.families import make_family
 from betajax.data.effects import Effect
 from betajax.data.encoding import Encoder
@@ -14,7 +13,8 @@ from betajax.data.formula import Part
 from betajax.data.response import Bounds
 from betajax.data.schema import RowCounts, Schema
 from betajax.errors import DataError
-from betajax.files import PathLike, reading, write_text
+from betajax.io.files import PathLike, reading, write_text
+from betajax.messages import limits
 
 FORMAT, VERSION = "betajax", 2
 _BYTES_PER_NUMBER = 27

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from betajax.data.schema import Schema
-from betajax.wording import aligned, counted, printable
+from betajax.messages.wording import aligned, counted, printable
 
 _WIDTH = 100
 

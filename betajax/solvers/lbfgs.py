@@ -9,8 +9,8 @@ import numpy as np
 import optax
 from jax import Array, lax
 
+from betajax.solvers.ascent import first_fraction, gains_enough, shrinkage
 from betajax.solvers.base import DECREMENT_TOLERANCE, NewtonStep, Objective, solve_lower
-from betajax.solvers.climb import first_fraction, gains_enough, shrinkage
 
 _EVALUATIONS_PER_RUN = 40
 _MEMORY = 10

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from betajax.core.compilation import Program
 from betajax.core.likelihood import Evaluation
+from betajax.runtime.compilation import Program
+from betajax.solvers.ascent import Climb, advance, climb, newton_direction
 from betajax.solvers.base import Objective, Outcome, Policy, Status, enters_known_basin
-from betajax.solvers.climb import Climb, advance, climb, newton_direction
 
 
 class Starts(NamedTuple):

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from betajax.solvers.climb import first_fraction, gains_enough, shrinkage
+from betajax.solvers.ascent import first_fraction, gains_enough, shrinkage
 
 _HISTORY = 8  # a step must beat only the worst of this many recent values
 

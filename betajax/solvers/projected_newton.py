@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from betajax.core.likelihood import Evaluation
-from betajax.solvers.climb import first_fraction, gains_enough, shrinkage
+from betajax.solvers.ascent import first_fraction, gains_enough, shrinkage
 from betajax.solvers.projected import Ascent, Balls
 
 _MOST_EVALUATIONS = 100

@@ -4,7 +4,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from betajax.solvers.climb import gains_enough
+from betajax.solvers.ascent import gains_enough
 
 _MOST_STEPS, _LONGEST_STEP, _SHORTEST_FRACTION = 150, 1.0, 1e-5
 _LEVEL = 1e-6  # a unit step that gains less than this is on a ridge or an asymptote

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import betajax as bj
-from betajax.data.many import matrices
+from betajax.batch import matrices
 from tests import simulated
 
 DESIGN = simulated.table(12).drop(columns="y").assign(sample=[f"échantillon {k}" for k in range(12)])

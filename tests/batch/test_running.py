@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import betajax as bj
 from betajax.batch import chunks, executors
-from betajax.core.compilation import Program
+from betajax.runtime.compilation import Program
 from tests import simulated
 from tests.batch.test_answers import FRAME, responses
 from tests.shared import ROOT, SHARED, needs_shared

@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import betajax as bj
-from betajax.estimators.bayes.modes import logliks
-from betajax.estimators.bayes.variational import normal_nodes
-from betajax.results.bayes.diagnostics import Mixing, array_stats, pareto_k
+from betajax.bayes.diagnostics import Mixing, array_stats, pareto_k
+from betajax.bayes.modes import logliks
+from betajax.bayes.variational import normal_nodes
 from tests import simulated
 from tests.shared import data, hard_table, needs_shared
 from tests.simulated import FORMULA

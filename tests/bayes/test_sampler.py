@@ -8,7 +8,7 @@ from scipy.special import expit, logit, softmax
 
 import betajax as bj
 from bench import calibration
-from betajax.estimators.bayes import sampler
+from betajax.bayes import sampler
 from tests import simulated
 from tests.shared import hard_cases, hard_table
 

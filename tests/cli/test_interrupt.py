@@ -12,7 +12,7 @@ SCRIPT = """
 import signal
 signal.signal(signal.SIGINT, signal.default_int_handler)
 from betajax.cli import main
-from betajax.estimators.bayes.sampler import Sampler
+from betajax.bayes.sampler import Sampler
 draw = Sampler.draw
 def announced(self, count, *more):
     if count > 1000:

@@ -12,7 +12,7 @@ from scipy import integrate, special, stats
 from betajax.core.families import make_family
 from betajax.core.families.base import pairs_of
 from betajax.core.incomplete_beta import log_incomplete_beta
-from betajax.core.rowwise import over_rows
+from betajax.runtime.rowwise import over_rows
 
 CASES = {
     "ordered": (make_family("ordered-beta"), [-1.5, 1.0]),

@@ -5,9 +5,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 from betajax.core import special
-from betajax.core.compilation import in_one_pass
 from betajax.core.links import MEAN_LINKS
 from betajax.core.quadrature import transformed_normal_moments
+from betajax.runtime.compilation import in_one_pass
 
 
 @pytest.fixture(autouse=True)

@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 import betajax as bj
-from betajax.estimators.mixed import structure
-from betajax.fitting import marginal_of
+from betajax.mixed import structure
+from betajax.mixed.run import marginal_of
 from tests import simulated
 
 FRAME = simulated.grouped()

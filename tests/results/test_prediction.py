@@ -6,7 +6,7 @@ from scipy import stats
 from scipy.special import expit
 
 import betajax as bj
-from betajax.core.threads import CACHED_ROWS
+from betajax.runtime.threads import CACHED_ROWS
 from tests import simulated
 
 FRAME = simulated.table().assign(score=lambda t: 1 + 4 * t.y)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from betajax import limits
 from betajax.core.families.base import Family, RowTerms, Support
 from betajax.core.families.beta import Beta
 from betajax.core.families.extended import ExtendedBeta
@@ -10,7 +9,8 @@ from betajax.core.families.laguerre import LaguerreBeta
 from betajax.core.families.normal import Gaussian, LogitNormal
 from betajax.core.families.point_masses import InflatedBeta, OrderedBeta
 from betajax.errors import DataError
-from betajax.wording import require_choice, require_whole
+from betajax.messages import limits
+from betajax.messages.wording import require_choice, require_whole
 
 __all__ = ["FAMILIES", "Family", "RowTerms", "Support", "make_family"]
 

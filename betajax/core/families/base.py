@@ -12,9 +12,9 @@ import numpy as np
 from jax import Array
 
 from betajax.core.links import POSITIVE_LINKS, Positive, PositiveLink
-from betajax.core.rowwise import over_rows
 from betajax.errors import DataError
-from betajax.wording import require_choice
+from betajax.messages.wording import require_choice
+from betajax.runtime.rowwise import over_rows
 
 Predictors = Sequence[np.ndarray]
 ROUNDING_CURVATURE = 1e-11  # per row

@@ -19,7 +19,7 @@ from betajax.core.special import (
     log_of_positive,
     log_ratio,
 )
-from betajax.core.threads import elementwise_on_cores
+from betajax.runtime.threads import elementwise_on_cores
 
 
 class Response(NamedTuple):

@@ -11,13 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from betajax.core.compilation import in_one_pass
 from betajax.core.families.base import Family, Predictors, RowTerms, pairs_of
 from betajax.core.families.beta import Expansion
 from betajax.core.families.point_masses import ClosedBeta, InflatedBeta
 from betajax.core.roots import invert_cdf
-from betajax.core.rowwise import over_rows
 from betajax.core.special import fast_log
+from betajax.runtime.compilation import in_one_pass
+from betajax.runtime.rowwise import over_rows
 
 NODES = 48
 _NODES_AT_ONCE = 4  # fewer cost more in the loop, and more leave the cache

@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from betajax.core.compilation import in_one_pass
 from betajax.core.families.base import Predictors, RowTerms, pairs_of
 from betajax.core.families.extended import ExtendedBeta
 from betajax.core.incomplete_beta import expanded, log_incomplete_beta, log_incomplete_beta_near
 from betajax.core.special import fast_log
+from betajax.runtime.compilation import in_one_pass
 
 
 @functools.cache

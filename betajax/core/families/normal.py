@@ -13,8 +13,8 @@ from betajax.core.families import plain
 from betajax.core.families.base import Family, Predictors, RowTerms, Support, pulled_inside
 from betajax.core.links import MEAN_LINKS
 from betajax.core.quadrature import transformed_normal_moments
-from betajax.core.rowwise import over_rows
 from betajax.core.special import LOG_2PI
+from betajax.runtime.rowwise import over_rows
 
 
 class Response(NamedTuple):

@@ -1,0 +1,169 @@
+"""The results of a batch: one row per model."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from betajax.batch.kernel import Estimates
+from betajax.batch.status import Verdict
+from betajax.core.likelihood import split
+from betajax.core.small_sample import Correction
+from betajax.data.names import Term
+from betajax.inference import tests as inference
+from betajax.io.files import PathLike
+from betajax.io.writing import ROWS_AT_ONCE, write_parts
+from betajax.messages.wording import counted
+from betajax.results.summary import Section, Summary
+
+STATUS_WORDS = {
+    Verdict.OK: "ok",
+    Verdict.EMPTY: "empty: every value is missing; leave this response out",
+    Verdict.OUT_OF_RANGE: "out of range: values lie outside the bounds; correct them or give the scale's bounds",
+    Verdict.CONSTANT: "constant: the response does not vary; leave it out",
+    Verdict.ON_BOUND: "on a bound: values equal a bound; use the extended-, ordered- or inflated-beta family",
+    Verdict.TOO_FEW_ROWS: "too few rows: fewer rows than parameters; use fewer terms",
+    Verdict.COLLINEAR: "collinear: its rows cannot tell the terms apart; remove the term that the note names",
+    Verdict.BAD_DESIGN: "bad design: its terms cannot be built; see the note",
+    Verdict.NO_MAXIMUM: "no maximum: the likelihood is unbounded or flat; use fewer terms, or fit it alone to see why",
+    Verdict.ONLY_BOUNDS: "only bounds: no value lies between the bounds; use logistic regression",
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BatchResult:
+    """A model without an estimate has NaN, and so has a term that a model's rows lack."""
+
+    names: pd.Index
+    terms: Mapping[str, tuple[str, ...]]
+    facts: Mapping[str, str]
+    estimates: Estimates  # with log-likelihoods in the user's units
+    tested: Sequence[Term]
+    reduced: np.ndarray  # the log-likelihood without each tested term, if asked for
+    notes: np.ndarray
+    asymptotic: bool
+
+    def _by_submodel(self, values: np.ndarray) -> dict[str, pd.DataFrame]:
+        parts = split(values, [len(names) for names in self.terms.values()])
+        return {
+            key: pd.DataFrame(part, self.names, list(names))
+            for (key, names), part in zip(self.terms.items(), parts, strict=True)
+        }
+
+    @cached_property
+    def coef(self) -> dict[str, pd.DataFrame]:
+        return self._by_submodel(self.estimates.params)
+
+    @cached_property
+    def stderr(self) -> dict[str, pd.DataFrame]:
+        return self._by_submodel(self.estimates.stderr)
+
+    @cached_property
+    def loglik(self) -> pd.Series:
+        return pd.Series(self.estimates.loglik, self.names, name="loglik")
+
+    @cached_property
+    def converged(self) -> pd.Series:
+        return pd.Series(self.estimates.verdict == Verdict.OK, self.names, name="converged")
+
+    @cached_property
+    def status(self) -> pd.Series:
+        """'ok', or in words why there is no estimate and what to do."""
+        words = np.array([STATUS_WORDS[verdict] for verdict in Verdict], object)
+        return pd.Series(words[self.estimates.verdict.astype(int)], self.names, object, name="status")
+
+    def counts(self) -> dict[str, int]:
+        """How many models have each status."""
+        totals = np.bincount(self.estimates.verdict.astype(int), minlength=len(Verdict))
+        return {STATUS_WORDS[verdict]: int(totals[verdict]) for verdict in Verdict if totals[verdict]}
+
+    def _correction(self, columns: Sequence[int]) -> Correction:
+        if self.asymptotic:
+            return inference.no_correction(len(columns))
+        return Correction(
+            *(field[:, columns] for field in (self.estimates.bias, self.estimates.inflation, self.estimates.df))
+        )
+
+    def _p_values(self, columns: Sequence[int]) -> np.ndarray:
+        params, stderr = self.estimates.params[:, columns], self.estimates.stderr[:, columns]
+        return inference.wald_test(params, stderr, self._correction(columns))[1]
+
+    @cached_property
+    def pvalues(self) -> dict[str, pd.DataFrame]:
+        return self._by_submodel(self._p_values(range(self.estimates.params.shape[1])))
+
+    @cached_property
+    def qvalues(self) -> dict[str, pd.DataFrame]:
+        """Benjamini–Hochberg, for each term over the models that have it."""
+        return {submodel: frame.apply(inference.q_values, raw=True) for submodel, frame in self.pvalues.items()}
+
+    def _likelihood_ratios(self) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
+        for tested, reduced in zip(self.tested, self.reduced.T, strict=False):
+            present = ~np.isnan(self.estimates.params[:, tested.columns])
+            correction = None if self.asymptotic else self._correction(tested.columns)
+            test = inference.likelihood_ratio_test(self.estimates.loglik, reduced, present.sum(axis=1), correction)
+            yield f"{tested.submodel}.{tested.name}", test | {"q": inference.q_values(test["p"])}
+
+    @cached_property
+    def lr_tests(self) -> dict[str, pd.DataFrame]:
+        """For each tested term, as 'submodel.term': the statistic, its degrees of freedom, p and q."""
+        return {name: pd.DataFrame(test, self.names) for name, test in self._likelihood_ratios()}
+
+    def _columns(self) -> dict[str, np.ndarray]:
+        estimates = self.estimates
+        columns = {
+            "status": self.status.to_numpy(),
+            "rows": estimates.rows.astype(int),
+            "loglik": estimates.loglik,
+            "maxima": np.nan_to_num(estimates.maxima).astype(int),
+        }
+        every = [(submodel, name) for submodel, names in self.terms.items() for name in names]
+        chosen = {column for tested in self.tested for column in tested.columns}
+        for column, (submodel, name) in enumerate(every):
+            label = f"{submodel}.{name}"
+            columns |= {label: estimates.params[:, column], f"{label}.stderr": estimates.stderr[:, column]}
+            if column in chosen or (not chosen and name != "Intercept"):
+                p_values = self._p_values([column])[:, 0]
+                columns |= {f"{label}.p": p_values, f"{label}.q": inference.q_values(p_values)}
+        for label, test in self._likelihood_ratios():
+            columns |= {f"{label}.lr_{key}": values for key, values in test.items()}
+        return columns | {"note": self.notes}
+
+    def table(self) -> pd.DataFrame:
+        """Everything, with one row per model. The tested terms, or else all but the intercepts, have p and q."""
+        return pd.DataFrame(self._columns(), self.names)
+
+    def save(self, path: PathLike | None) -> None:
+        """Write `table()` atomically as CSV, TSV or Parquet, or as CSV to stdout."""
+        labels = self.names.to_frame(index=False)
+        labels.columns = pd.Index([name or "model" for name in self.names.names])
+        columns = self._columns()
+        slices = (slice(start, start + ROWS_AT_ONCE) for start in range(0, len(labels), ROWS_AT_ONCE))
+        parts = (
+            pd.concat(
+                [
+                    labels[rows].reset_index(drop=True),
+                    pd.DataFrame({key: values[rows] for key, values in columns.items()}),
+                ],
+                axis=1,
+            )
+            for rows in slices
+        )
+        write_parts(parts, path)
+
+    def summary(self) -> Summary:
+        rows = [[status, f"{count:,}"] for status, count in self.counts().items()]
+        several, noted = int(np.sum(self.estimates.maxima > 1)), int(np.sum(self.notes != ""))
+        notes = [f"{counted(several, 'model')} with several local maxima: see the column 'maxima'."] * bool(several)
+        notes += [f"{counted(noted, 'model')} with a remark in the column 'note'."] * bool(noted)
+        return Summary.of(
+            f"Batch of {counted(len(self.names), 'model')}",
+            self.facts,
+            [Section("Status", ["", "models"], rows)],
+            notes,
+        )
+
+    def __repr__(self) -> str:
+        return f"<betajax.BatchResult: {int(self.converged.sum()):,} of {counted(len(self.names), 'model')} ok>"

@@ -1,0 +1,1 @@
+"""Bayesian estimation: priors, the sampler, Gaussian approximations and the posterior."""

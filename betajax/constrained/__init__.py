@@ -1,0 +1,1 @@
+"""Linear constraints, in maximum likelihood and in least squares."""

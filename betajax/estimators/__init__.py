@@ -1,1 +1,0 @@
-"""Estimators, each written once against the likelihood. None asks which family it has."""

@@ -1,1 +1,0 @@
-"""Bayesian estimators: the Gibbs sampler, and the Laplace and variational approximations."""

@@ -1,1 +1,0 @@
-"""Random effects: marginal likelihood by Laplace and quadrature, and a Gibbs sampler."""

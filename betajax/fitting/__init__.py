@@ -1,0 +1,1 @@
+"""Maximum likelihood: the starts, the search, and the finishing step that every estimator shares."""

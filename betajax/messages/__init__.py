@@ -1,0 +1,1 @@
+"""What betajax says to users: the wording of errors, the limits that it refuses beyond, and progress."""

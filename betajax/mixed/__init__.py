@@ -1,0 +1,1 @@
+"""Random effects: the marginal likelihood and its maximum."""

@@ -1,1 +1,0 @@
-"""What follows a fit: robust errors, tests, the bootstrap, intervals, marginal effects, residuals and plots."""

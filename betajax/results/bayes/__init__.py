@@ -1,1 +1,0 @@
-"""Posterior results: draws, their diagnostics, predictions, leave-one-out scores and plots."""

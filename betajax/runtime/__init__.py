@@ -1,0 +1,1 @@
+"""How programs run: compilation, devices and threads."""

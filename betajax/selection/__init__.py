@@ -1,0 +1,1 @@
+"""Selection: L1 budgets, their paths and their cross-validation."""

@@ -1,0 +1,1 @@
+"""Whole analyses that are built on `Model`."""
