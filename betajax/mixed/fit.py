@@ -80,7 +80,7 @@ def fit_from_marginal(
         notes.append(f"The {schema.family.submodels[1]} has no finite estimate: the effects explain all the spread.")
     if best.quadrature_error > _NOTABLE_QUADRATURE_ERROR:
         notes.append(f"The quadrature leaves an error of about {best.quadrature_error:.0e} in the log-likelihood.")
-    ways = ["Laplace"] * bool(marginal.groupings) + ["adaptive quadrature"] * bool(marginal.problem.noisy)
+    ways = ["Laplace"] * bool(marginal.groupings) + ["adaptive quadrature"] * bool(marginal.problem.row_effects)
     params, loglik = basis @ best.point[:size], best.value + dataset.log_jacobian
     volume = -0.5 * np.linalg.slogdet(definite(best.curvature[np.ix_(best.free, best.free)]))[1]
     return Fit(

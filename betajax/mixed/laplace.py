@@ -18,25 +18,15 @@ from scipy import sparse
 from betajax.core.families import Family
 from betajax.core.families.base import pairs_of
 from betajax.core.likelihood import split
+from betajax.mixed.data import MixedData
 from betajax.mixed.row_effects import NODE_COUNTS, Rule, marginal_terms, rule_of
-from betajax.mixed.structure import Factor, Grouping, Structure
+from betajax.mixed.structure import Factor, Structure
 from betajax.runtime.rowwise import over_rows
 from betajax.runtime.threads import blas_threads_for
 
 _MOST_STEPS, _SETTLED, _LONGEST_STEP = 100, 1e-7, 2.0
 _NUDGE = 2e-7
 _NARROWEST = 100
-
-
-class Problem(NamedTuple):
-    family: Family
-    response: np.ndarray
-    weights: np.ndarray
-    designs: list[np.ndarray]  # (rows, terms), scaled so that a coefficient of 1 is a large effect
-    offsets: list[Any]
-    units: list[float]  # of each predictor, which its effects' deviations are counted in
-    groupings: list[Grouping]
-    noisy: tuple[int, ...]  # the predictors with row effects
 
 
 class Kernel(NamedTuple):
@@ -89,15 +79,17 @@ class State(NamedTuple):
 class Marginal:
     """Remembers the last point at which it was finite, and starts the effects from there."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: MixedData) -> None:
         self.problem, self.groupings = problem, problem.groupings
-        self.kernel = Kernel(problem.family, problem.noisy, tuple(sorted({one.predictor for one in self.groupings})))
-        constants = [np.full((len(problem.response), 1), problem.units[k]) for k in problem.noisy]
+        self.kernel = Kernel(
+            problem.family, problem.row_effects, tuple(sorted({one.predictor for one in self.groupings}))
+        )
+        constants = [np.full((len(problem.response), 1), problem.units[k]) for k in problem.row_effects]
         self.designs, self.offsets = [*problem.designs, *constants], [*problem.offsets, *[0.0] * len(constants)]
         self.sizes = [design.shape[1] for design in self.designs]
         self.units = np.array([problem.units[one.predictor] for one in self.groupings])
         self.structure = Structure(self.groupings) if self.groupings else None
-        self.nodes = tuple(NODE_COUNTS[0] if k in problem.noisy else 1 for k in (0, 1))
+        self.nodes = tuple(NODE_COUNTS[0] if k in problem.row_effects else 1 for k in (0, 1))
         self.state: Any = None
         self._factor: Any = None
         self._gradient = np.empty(0)

@@ -44,14 +44,14 @@ class Maximum(NamedTuple):
 def deviations_of(marginal: Marginal) -> range:
     """Their places in a point."""
     first = sum(design.shape[1] for design in marginal.problem.designs)
-    return range(first, first + len(marginal.problem.noisy) + len(marginal.groupings))
+    return range(first, first + len(marginal.problem.row_effects) + len(marginal.groupings))
 
 
 def _ascend(
     marginal: Marginal, start: np.ndarray, free: np.ndarray, tolerance: float, curvature: np.ndarray | None = None
 ) -> Summit:
     # A rough rule's values disagree with its gradients, and it is the gradients that lead the way.
-    per_row = 1e-11 if not marginal.problem.noisy else 1e-4 if tolerance == _ROUGH else 1e-9
+    per_row = 1e-11 if not marginal.problem.row_effects else 1e-4 if tolerance == _ROUGH else 1e-9
     noise = per_row * marginal.problem.weights.sum()
     return ascend(marginal, start, free, tolerance, noise, curvature, secant=bool(marginal.groupings))
 
@@ -59,7 +59,7 @@ def _ascend(
 def refine_quadrature(marginal: Marginal, point: np.ndarray) -> float:
     """Add nodes in each direction until the value settles. Returns the error that may be left."""
     error, enough = 0.0, _QUADRATURE_ERROR * max(1, marginal.problem.weights.sum() / 100)
-    for axis in marginal.problem.noisy:
+    for axis in marginal.problem.row_effects:
         value, change = marginal.value_and_gradient(point)[0], np.inf
         while change > enough and (coarse := marginal.nodes)[axis] < NODE_COUNTS[-1]:
             more = NODE_COUNTS[NODE_COUNTS.index(coarse[axis]) + 1]
@@ -79,14 +79,14 @@ def _negligible(summit: Summit) -> np.ndarray:
 
 def _maximum_from(marginal: Marginal, start: np.ndarray, free: np.ndarray) -> Maximum:
     deviations, error = deviations_of(marginal), 0.0
-    summit = _ascend(marginal, start, free, _ROUGH if marginal.problem.noisy else _PRECISE)
+    summit = _ascend(marginal, start, free, _ROUGH if marginal.problem.row_effects else _PRECISE)
     if summit.value == -np.inf:
         return Maximum(start, summit.value, summit.curvature, free, False, error)
     for _ in range(4):
         nodes = marginal.nodes
         error = refine_quadrature(marginal, summit.point)
         small = np.isin(np.arange(len(start)), deviations) & _negligible(summit)
-        if marginal.problem.noisy or (small & free).any():
+        if marginal.problem.row_effects or (small & free).any():
             free = free & ~small
             summit = _ascend(marginal, np.where(free, summit.point, 0.0), free, _PRECISE, summit.curvature)
         curvature, before = marginal.exact_curvature(), summit.point

@@ -10,17 +10,18 @@ from betajax.data.dataset import Dataset
 from betajax.errors import DataError
 from betajax.fitting.run import Search
 from betajax.fitting.search import reaches, starting_points
+from betajax.mixed.data import mixed_data
 from betajax.mixed.fit import fit_from_marginal
 from betajax.mixed.laplace import Marginal
 from betajax.mixed.maximum import maximize_marginal, refine_quadrature
-from betajax.mixed.problem import mixed_problem, require_factorable
+from betajax.mixed.structure import require_factorable
 from betajax.results.fit import Fit
 from betajax.solvers.base import Status
 
 
 def marginal_of(dataset: Dataset) -> tuple[Marginal, np.ndarray]:
 
-    problem, units = mixed_problem(dataset)
+    problem, units = mixed_data(dataset)
     require_factorable(problem)
     return Marginal(problem), units
 

@@ -6,11 +6,14 @@ effects, so it costs time in proportion to its levels. Only the other groupings'
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
+
+from betajax.messages import limits
+from betajax.mixed.data import Grouping, MixedData
 
 _DENSE_ABOVE = 0.03  # the share of pairs of levels that occur
 _CELLS_AT_ONCE = 1 << 22
@@ -18,21 +21,18 @@ _CELLS_AT_ONCE = 1 << 22
 Weights = Callable[[int, int], np.ndarray]  # for two effects: the rows' curvature in them, standard deviations included
 
 
-class Grouping(NamedTuple):
-    """One random intercept."""
-
-    predictor: int
-    codes: np.ndarray
-    levels: int
-
-    def total(self, values: np.ndarray) -> np.ndarray:
-        return np.bincount(self.codes, values, self.levels)
-
-
 def leaders(groupings: Sequence[Grouping]) -> list[int]:
     """The effects of the grouping with the most levels."""
     largest = max(groupings, key=lambda one: one.levels)
     return [index for index, one in enumerate(groupings) if np.array_equal(one.codes, largest.codes)]
+
+
+def require_factorable(problem: MixedData) -> None:
+    lead = leaders(problem.groupings) if problem.groupings else []
+    levels = sum(one.levels for index, one in enumerate(problem.groupings) if index not in lead)
+    limits.require_within(
+        limits.CROSSED_LEVELS, levels, "The levels of all groupings but the largest", "Use fewer, or use sample()."
+    )
 
 
 class Structure:
