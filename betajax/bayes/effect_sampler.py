@@ -11,8 +11,7 @@ from scipy.sparse.csgraph import connected_components
 
 from betajax.bayes.effect_moves import Chain, Data, Kernel, Noise, noise_sizes, run_sweeps
 from betajax.bayes.prior_density import Prior
-from betajax.mixed.laplace import Problem
-from betajax.mixed.structure import Grouping
+from betajax.mixed.data import Grouping, MixedData
 from betajax.runtime.threads import core_count, map_on_cores
 
 _LANE_ROWS, _MOST_LANES = 8192, 16
@@ -35,10 +34,10 @@ class MixedSampler:
     """Coefficients are the problem's; deviations and effects are on their predictors' scales."""
 
     def __init__(
-        self, problem: Problem, prior: Prior, sd_scale: float | None, starts: np.ndarray, chains: int, seed: int
+        self, problem: MixedData, prior: Prior, sd_scale: float | None, starts: np.ndarray, chains: int, seed: int
     ) -> None:
         rows = len(problem.response)
-        groupings = [*(Grouping(k, np.arange(rows), rows) for k in problem.noisy), *problem.groupings]
+        groupings = [*(Grouping(k, np.arange(rows), rows) for k in problem.row_effects), *problem.groupings]
         pairs = {
             (c, e): _clusters(first, second)
             for (c, first), (e, second) in itertools.combinations(enumerate(groupings), 2)
@@ -55,7 +54,7 @@ class MixedSampler:
             designs,
             problem.offsets,
             units,
-            [None] * len(problem.noisy) + [one.codes for one in problem.groupings],
+            [None] * len(problem.row_effects) + [one.codes for one in problem.groupings],
             [np.array([*map(one.total, designs[one.predictor])]) / one.total(np.ones(rows)) for one in groupings],
             [labels for _, labels in pairs.values()],
             prior,
@@ -68,7 +67,7 @@ class MixedSampler:
         self._steps = np.full(2 * len(groupings) + 1, 0.5)
         self._rates: list[np.ndarray] = []
         self._kept: list[tuple[np.ndarray, list[np.ndarray]]] = []
-        self._most_kept = max(min(_KEPT_STATES, _KEPT_CELLS // max(sum(levels[len(problem.noisy) :]), 1)), 100)
+        self._most_kept = max(min(_KEPT_STATES, _KEPT_CELLS // max(sum(levels[len(problem.row_effects) :]), 1)), 100)
         self._stride, self._sweeps = 1, 0
 
         def dispersed(index: int, generator: np.random.Generator) -> Chain:

@@ -108,16 +108,16 @@ def _with_effects(
     dataset: Dataset, target: Target, given: Any, starts: np.ndarray, chains: int, proposal: str, seed: int
 ) -> tuple[Any, PosteriorOf]:
     from betajax.bayes.effect_sampler import MixedSampler
-    from betajax.mixed.problem import mixed_problem
+    from betajax.mixed.data import mixed_data
 
-    problem, units = mixed_problem(dataset)
+    problem, units = mixed_data(dataset)
     on_sd = given.get("random") if isinstance(given, Mapping) else None
     on_sd = on_sd.get("*", on_sd) if isinstance(on_sd, Mapping) else on_sd
     if on_sd is not None and not (isinstance(on_sd, Normal) and on_sd.mean == 0):
         raise DataError("The prior for 'random' must be bj.Normal(scale), which is half-normal on each deviation.")
     if proposal != "auto":
         raise DataError("With random effects the sampler has moves of its own. Leave `proposal` at 'auto'.")
-    if problem.noisy and (problem.weights != 1).any():
+    if problem.row_effects and (problem.weights != 1).any():
         raise DataError("The sampler draws one effect per row, which cannot stand for a weighted row. Use fit().")
     cells = chains * sum(len(effect.levels) or len(problem.response) for effect in dataset.schema.effects)
     limits.require_within(limits.DRAW_CELLS, cells, "Chains × random effects", "Use fewer chains.")
@@ -126,7 +126,7 @@ def _with_effects(
 
     def posterior_of(draws: np.ndarray, prior: str, notes: tuple[str, ...]) -> Posterior:
         basis, size, (kept, effects) = dataset.basis * units, len(units), sampler.states()
-        states = States(kept[:, :size] @ basis.T, kept[:, size:], [*[None] * len(problem.noisy), *effects])
+        states = States(kept[:, :size] @ basis.T, kept[:, size:], [*[None] * len(problem.row_effects), *effects])
         params, random = draws[..., :size] @ basis.T, RandomDraws(draws[..., size:], states)
         return Posterior(dataset.schema, params, "MCMC", prior, sampler.acceptance(), None, notes, dataset, random)
 
