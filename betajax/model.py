@@ -7,15 +7,15 @@ import numpy as np
 import pandas as pd
 
 from betajax.core.families import Family
-from betajax.core.likelihood import evaluate
 from betajax.data.dataset import Dataset
 from betajax.data.inputs import dataset_from_arrays, dataset_from_formula
 from betajax.data.options import ModelOptions, Specification
 from betajax.errors import DataError
 from betajax.fitting.gradient_check import GradientCheck, compare_derivatives
+from betajax.fitting.objective import evaluator
 from betajax.fitting.run import Search, fit_by_likelihood
 from betajax.fitting.search import plan_for
-from betajax.fitting.starts import make_starts
+from betajax.fitting.starts import starts_from
 from betajax.io.files import PathLike
 from betajax.messages import limits
 from betajax.messages.wording import require_choice, require_whole
@@ -266,9 +266,8 @@ class Model:
 
     def _evaluate(self, coef: Any, observed: bool) -> list[np.ndarray]:
         self.dataset.require_no_effects("A closed-form derivative")
-        found = evaluate(
-            self.dataset.schema.family, self.dataset.packed.rows, self._whitened(coef), np.float64(observed)
-        )
+        per_weight = evaluator(self.dataset.schema.family, self.dataset.packed)(self._whitened(coef), float(observed))
+        found = per_weight.scaled(self.dataset.total_weight)
         if not np.isfinite(found.value):
             raise DataError("These coefficients put some rows outside the range of the links.")
         return [np.asarray(part) for part in found]
@@ -303,7 +302,7 @@ def check_gradients(model: Model, coef: Any = None) -> GradientCheck:
     if coef is not None:
         return compare_derivatives(dataset, model._whitened(coef))
     family, packed = dataset.schema.family, dataset.packed
-    starts = make_starts(family, packed.rows, plan_for(family, packed, 1, seed=0))
+    starts = starts_from(family, packed.on_host(), plan_for(family, packed, 1, seed=0))
     try:
         return compare_derivatives(dataset, np.asarray(starts.points)[0])
     except DataError:  # least squares can leave a link's range; the anchor does not

@@ -84,3 +84,39 @@ def test_many_single_precision_fits_under_vmap():
     assert found.converged.tolist() == [True, True, False, False]
     assert np.isnan(found.coef["mean"][2:]).all()
     assert_allclose(found.coef["mean"][1], bj.Model.from_arrays(Y**2, X, Z).fit().coef["mean"], rtol=1e-4, atol=1e-5)
+
+
+def test_a_response_that_cannot_occur_spoils_the_gradient():
+    y = np.float32([0.3, 0, 1, np.nan, 1.5])
+    gradient = jax.jit(jax.grad(lambda eta: functional.log_likelihood(y, eta, 2.0).sum()))(np.zeros(5, np.float32))
+    assert np.isnan(gradient).tolist() == [False, True, True, True, True]
+
+
+def test_equal_cutpoints_are_trained_apart():
+    y = np.float32([0, 0.3, 0.8, 1])
+
+    def logliks(cutpoints):
+        return functional.log_likelihood(y, 0.0, 1.0, *cutpoints, family="ordered-beta")
+
+    equal = np.zeros(2, np.float32)
+    assert_allclose(jax.jit(logliks)(equal), [np.log(0.5), -np.inf, -np.inf, np.log(0.5)], rtol=1e-6)
+    stepped = equal + 0.1 * jax.jit(jax.grad(lambda cutpoints: logliks(cutpoints).mean()))(equal)
+    assert np.isfinite(jax.jit(logliks)(stepped)).all()
+
+
+def test_an_extended_beta_with_no_row_on_a_bound_is_the_beta_fit():
+    with jax.enable_x64(True):
+        found = functional.fit(Y, X, Z, family="extended-beta")
+    plain = bj.Model.from_arrays(Y, X, Z).fit()
+    assert_allclose([*found.coef["mean"], *found.coef["precision"], found.loglik], [*plain.params, plain.loglik])
+    assert found.coef["exceedance"].tolist() == [-np.inf]
+
+
+def test_strict_promotion_settings_change_nothing():
+    def results():
+        slope = jax.grad(lambda eta: functional.log_likelihood(np.float32(0.3), eta, 2))(np.float32(0.1))
+        return [slope, functional.incomplete_beta(3, 8, 0.2), bj.Model.from_arrays(Y, X, link="cauchit").fit().loglik]
+
+    with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+        strict = results()
+    assert strict == results()

@@ -48,13 +48,13 @@ class Kumaraswamy(Family):
         return RowTerms(value, tuple(score), guess, excess)
 
     def location_of(self, y):
-        return jnp.log(y / (1 - y))
+        return y.__array_namespace__().log(y / (1 - y))
 
     def location_target(self, location, average):
         return location
 
-    def squared_error(self, y, eta):
-        return (self.location_of(y) - eta) ** 2, 1.0
+    def squared_error(self, location, eta):
+        return (location - eta) ** 2, 1.0
 
     def _moment(self, order, predictors):
         a, b = shapes(np, predictors)

@@ -9,14 +9,17 @@ from jax import Array, lax
 
 from betajax.batch.status import Verdict
 from betajax.core import small_sample
-from betajax.core.design import Constant, Dense, cross_products, filled_diagonal
+from betajax.core.design import Constant, Dense, cross_products
 from betajax.core.likelihood import Evaluation, Likelihood, normal_slice, split
+from betajax.core.matrices import filled_diagonal
 from betajax.core.rows import Block, Rows
-from betajax.fitting.search import Method, objective_of, without_plateaus
+from betajax.fitting.objective import objective_of
+from betajax.fitting.ranking import merit, without_plateaus
+from betajax.fitting.search import Method
 from betajax.fitting.starts import Plan, starts_from
 from betajax.runtime.compilation import Program
 from betajax.solvers.base import Status
-from betajax.solvers.multistart import SEARCHES, log_mass
+from betajax.solvers.multistart import SEARCHES
 
 _LEAST_PIVOT = 1e-6  # of a shared, whitened design on one model's rows
 
@@ -25,7 +28,7 @@ class Job(NamedTuple):
     """What is fixed at compile time."""
 
     method: Method
-    rank: str
+    rank: Any
     observed: bool
     tests: bool = True  # whether the small-sample correction is wanted
     lanes: int = 1  # how many models advance together
@@ -88,7 +91,8 @@ def fit_one(job: Job, problem: Problem, plan: Plan) -> Estimates:
     weights = jnp.where(jnp.isnan(problem.response), 0.0, problem.weights)
     designs = tuple(Constant() if columns is None else Dense(columns) for columns in problem.columns)
     block = Block(jnp.where(weights > 0, problem.response, 0.5), weights, designs, problem.offsets)
-    likelihood = Likelihood.of(family, Rows(block, np.int32(len(weights))))
+    rows = Rows(block, np.int32(len(weights)))
+    likelihood = Likelihood.of(family, rows)
     used, weight = jnp.sum(weights > 0).astype(float), likelihood.total_weight()
     deficient, dense = _lacks_rank(likelihood.rows, used), weights * family.is_density_at(block.response)
 
@@ -98,13 +102,13 @@ def fit_one(job: Job, problem: Problem, plan: Plan) -> Estimates:
         found = plain.evaluate(point, exactness)
         return found._replace(curvature=found.curvature + jnp.diag(jnp.where(problem.active, 0.0, 1.0)))
 
-    starts = starts_from(likelihood, plan)
+    starts = starts_from(family, rows, plan)
     starts = starts._replace(points=jnp.where(deficient, np.nan, starts.points))  # such a start ends at once
     outcome = SEARCHES[optimizer](plain._replace(evaluate=evaluate), starts, policy)
     outcome = without_plateaus(family, outcome, likelihood.rows.sizes)
 
     peaks, logliks = outcome.status == Status.CONVERGED, weight * outcome.value
-    best = jnp.argmax(jnp.where(peaks, log_mass(logliks, outcome.factor) if job.rank == "mass" else logliks, -np.inf))
+    best = jnp.argmax(merit(outcome, weight, job.rank))
     point, factor = outcome.point[best], outcome.factor[best]
     if not job.observed:
         factor = lax.linalg.cholesky(evaluate(point, 0.0).curvature)

@@ -17,7 +17,7 @@ from betajax.core.families import Family
 from betajax.data.arrays import constant_value
 from betajax.data.encoding import Matrix
 from betajax.errors import DataError
-from betajax.fitting.search import reaches
+from betajax.fitting.ranking import reaches
 from betajax.fitting.starts import plan_starts, with_spare_start
 from betajax.messages import limits
 
@@ -236,7 +236,7 @@ class Planner:
         plan = with_spare_start(plan, max(design.leverage for design in designs))
         method = self._job.method._replace(family=family)
         if self._starts is None:
-            method = method._replace(policy=method.policy._replace(deciding=sizes[0]))
+            method = method._replace(policy=method.policy._replace(basin_parameters=sizes[0]))
         task.chunks.append(Chunk(self._job._replace(method=method), problem, plan, capacity))
         places = np.array([[self.columns[name] if name else -1 for name in design.names] for design in designs])
         task.targets.append(Target(variant, models, places))

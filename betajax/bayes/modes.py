@@ -2,20 +2,21 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jax import Array, lax
 
 from betajax.bayes.prior_density import Prior
 from betajax.core.families import Family
-from betajax.core.likelihood import Evaluation, Likelihood, evaluate
+from betajax.core.likelihood import Evaluation, Likelihood
 from betajax.core.rows import PackedRows, Rows
+from betajax.fitting.objective import evaluator
+from betajax.fitting.ranking import log_mass
 from betajax.fitting.search import plan_for
-from betajax.fitting.starts import Plan, starts_from
+from betajax.fitting.starts import starts_from
 from betajax.runtime.compilation import Program
 from betajax.runtime.threads import map_on_cores
-from betajax.solvers.base import Objective, Outcome, Policy, Status
-from betajax.solvers.multistart import log_mass, search_by_newton
+from betajax.solvers.base import Estimate, Objective, Policy, Status
+from betajax.solvers.multistart import search_by_newton
 
 _MOST_MODES = 8
 _MOST_POINTS, _ROWS_PER_CALL = 500, 4e6
@@ -46,31 +47,27 @@ class Modes(NamedTuple):
         return cls(point[None], curvature[None], (curvature @ point + gradient)[None], np.ones(1))
 
 
-@Program
-def search_posterior(family: Family, rows: Rows, prior: Prior, plan: Plan) -> Outcome:
-    likelihood = Likelihood.of(family, rows)
-    share, precision = 1 / likelihood.total_weight(), prior.precision()
+def search_posterior(family: Family, data: PackedRows, prior: Prior, seed: int) -> Estimate:
+    likelihood = evaluator(family, data)
+    share = 1 / np.sum(data.rows.blocks.weights)
+    precision = prior.precision()
 
-    def posterior(point: Array, exactness: Any) -> Evaluation:
-        parts = zip(
-            likelihood.evaluate(point, exactness),
-            (prior.log_density(point), prior.gradient(point), precision),
-            strict=True,
-        )
-        return Evaluation(*(share * (data + belief) for data, belief in parts))
+    def posterior(point: np.ndarray, observed: Any) -> Evaluation:
+        belief = Evaluation(prior.log_density(point), prior.gradient(point), precision).scaled(share)
+        return Evaluation(*map(np.add, likelihood(point, observed), belief))
 
-    objective = Objective(posterior, lambda point: posterior(point, 0.0)[:2])
-    return search_by_newton(objective, starts_from(likelihood, plan), Policy())
+    starts = starts_from(family, data.on_host(), plan_for(family, data, None, seed))
+    return search_by_newton(Objective(posterior), starts, Policy())
 
 
 def find_modes(target: Target, seed: int) -> Modes | None:
     """By multi-start, with each shrinkage prior replaced by a normal of its scale. None if there is no mode."""
     family, data, prior = target
-    outcome = jax.device_get(search_posterior(family, data.rows, prior, plan_for(family, data, None, seed)))
+    outcome = search_posterior(family, data, prior, seed)
     if not len(peaks := np.flatnonzero(outcome.status == Status.CONVERGED)):
         return None
     weight = target.total_weight
-    masses = log_mass(weight * outcome.value[peaks], outcome.factor[peaks])
+    masses = log_mass(outcome, weight)[peaks]
     order = np.argsort(-masses)[:_MOST_MODES]
     points, factors = outcome.point[peaks[order]], outcome.factor[peaks[order]]
     curvatures = weight * factors @ factors.transpose(0, 2, 1) - prior.precision()
@@ -82,7 +79,7 @@ def find_modes(target: Target, seed: int) -> Modes | None:
 
 def expansion_at(target: Target, point: np.ndarray) -> Modes | None:
     """From the expected information, which is positive semi-definite anywhere that the likelihood is finite."""
-    found = jax.device_get(evaluate(target.family, target.data.rows, point, np.float64(0)))
+    found = evaluator(target.family, target.data)(point, 0.0).scaled(target.total_weight)
     finite = all(np.isfinite(part).all() for part in found)
     return Modes.single(point, found.curvature, found.gradient) if finite else None
 

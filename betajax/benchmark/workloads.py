@@ -39,7 +39,7 @@ def is_at_maximum(fit: bj.Fit) -> bool:
     """Autodiff of the textbook density must confirm the log-likelihood, the maximum and the standard errors."""
     assert fit.training is not None
     dataset, point, _ = fit.training
-    value, gradient, curvature = map(np.asarray, by_autodiff(fit.schema.family, dataset.packed.rows, point))
+    value, gradient, curvature = by_autodiff(dataset, point)
     covariance = np.linalg.inv(curvature)
     return bool(
         np.isclose(value + dataset.log_jacobian, fit.loglik, rtol=1e-9, atol=1e-8)

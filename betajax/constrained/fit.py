@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from betajax.constrained.maximum import Peak
-from betajax.core.likelihood import evaluate
 from betajax.core.small_sample import constant_precision
 from betajax.data.dataset import Dataset
 from betajax.fitting.finish import on_maxima
+from betajax.fitting.objective import evaluator
 from betajax.messages.wording import quoted
 from betajax.results.fit import Fit, Optimum
 from betajax.results.training import Training
@@ -24,7 +24,7 @@ def constrained_fit(
 
     def on_face(peak: Peak, observed: bool) -> tuple[np.ndarray, np.ndarray]:
         free = null_space(whitened.matrix[peak.active])
-        curvature = np.asarray(evaluate(schema.family, dataset.packed.rows, peak.point, np.float64(observed)).curvature)
+        curvature = weight * evaluator(schema.family, dataset.packed)(peak.point, float(observed)).curvature
         return free, np.linalg.cholesky(free.T @ curvature @ free)
 
     def as_optimum(peak: Peak) -> Optimum:

@@ -8,7 +8,7 @@ import numpy as np
 from betajax.core.families import Family
 from betajax.core.likelihood import Evaluation, Likelihood
 from betajax.core.rows import PackedRows, Rows
-from betajax.fitting.search import evaluator, objective_of
+from betajax.fitting.objective import evaluator, objective_of
 from betajax.runtime.compilation import Program
 from betajax.solvers import quadratic
 from betajax.solvers.base import DECREMENT_TOLERANCE

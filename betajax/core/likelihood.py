@@ -1,4 +1,7 @@
-"""The likelihood: a family joined to designs, weights and offsets, with closed-form derivatives."""
+"""The likelihood: a family joined to designs, weights and offsets, with closed-form derivatives.
+
+With `HostRows` it runs in NumPy around the compiled row kernel. With `Rows` it is traced into a fused program.
+"""
 
 import itertools
 from collections.abc import Sequence
@@ -8,17 +11,24 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from betajax.core.design import Constant, cross_products
+from betajax.core import matrices
+from betajax.core.design import coefficient_sums, gradient_and_curvature
 from betajax.core.families import Family, RowTerms
-from betajax.core.rows import Block, Rows
+from betajax.core.row_kernel import RowDerivatives, row_derivatives, traced_row_derivatives
+from betajax.core.rows import Block, HostRows, Rows
 from betajax.core.small_sample import Slice
+from betajax.runtime.backend import namespace, per_model
 from betajax.runtime.compilation import Program, in_one_pass
 
 
 class Evaluation(NamedTuple):
-    value: Array
-    gradient: Array
-    curvature: Array  # the information: minus the Hessian, or its expectation
+    value: Any
+    gradient: Any
+    curvature: matrices.Matrix  # the information: minus the Hessian, or its expectation
+
+    def scaled(self, factor: Any) -> "Evaluation":
+        curvature = matrices.scaled(self.curvature, factor)
+        return Evaluation(factor * self.value, per_model(factor) * self.gradient, curvature)
 
 
 def split(coef: Any, sizes: Sequence[int]) -> list[Any]:
@@ -28,64 +38,78 @@ def split(coef: Any, sizes: Sequence[int]) -> list[Any]:
 
 class Likelihood(NamedTuple):
     family: Family
-    rows: Rows  # with the response as `family.prepare` returns it
+    rows: Any  # `HostRows`, or `Rows` with the response as `family.prepare` returns it
 
     @classmethod
-    def of(cls, family: Family, rows: Rows) -> "Likelihood":
+    def of(cls, family: Family, rows: Rows | HostRows) -> "Likelihood":
+        if isinstance(rows, HostRows):
+            return cls(family, rows)
         return cls(family, rows._replace(blocks=rows.blocks._replace(response=family.prepare(rows.blocks.response))))
 
-    def total_weight(self) -> Array:
-        return jnp.sum(self.rows.blocks.weights)
+    def total_weight(self) -> Any:
+        return self.rows.total_weight()
 
-    def row_terms(self, block: Block, coef: Array) -> RowTerms:
-        predictors = [block.predictor(k, part) for k, part in enumerate(split(coef, self.rows.sizes))]
-        return self.family.row_terms(block.response, predictors)
+    def predictors(self, block: Block, coef: Any) -> list[Any]:
+        return [block.predictor(k, part) for k, part in enumerate(split(coef, self.rows.sizes))]
 
-    def value(self, coef: Array) -> Array:
-        return self.rows.total(
-            lambda block: jnp.sum(lax.optimization_barrier(block.weigh(self.row_terms(block, coef).loglik)))
-        )
+    def row_derivatives(self, block: Block, coef: Any, observed: Any) -> RowDerivatives:
+        kernel = row_derivatives if isinstance(self.rows, HostRows) else traced_row_derivatives
+        return kernel(self.family, block.response, self.predictors(block, coef), block.weights, per_model(observed))
 
-    def value_and_gradient(self, coef: Array) -> tuple[Array, Array]:
-        def of_block(block: Block) -> tuple[Array, Array]:
-            terms = self.row_terms(block, coef)
-            value, *scores = in_one_pass(tuple(block.weigh(term) for term in (terms.loglik, *terms.score)))
-            parts = [design.transpose(score[None])[0] for design, score in zip(block.designs, scores, strict=True)]
-            return jnp.sum(value), jnp.concatenate(parts)
-
-        return self.rows.total(of_block)
-
-    def evaluate(self, coef: Array, observed: Any) -> Evaluation:
+    def evaluate(self, coef: Any, observed: Any) -> Evaluation:
         """The log-likelihood, its gradient, and the information: observed (1), expected (0) or a blend.
 
         `observed` may be traced, so that one copy of the kernel serves both Newton and Fisher steps.
         """
-        sizes = self.rows.sizes
-        count = len(sizes)
 
-        def of_block(block: Block) -> tuple[Array, list[Array]]:
-            terms = self.row_terms(block, coef)
-            curvatures = {
-                pair: expected + observed * terms.excess[pair] for pair, expected in terms.information.items()
-            }
-            value, *rest = in_one_pass(tuple(map(block.weigh, (terms.loglik, *terms.score, *curvatures.values()))))
-            scores, weights = rest[:count], dict(zip(curvatures, rest[count:], strict=True))
-            # Submodel k's strip holds its gradient, then its curvature with itself and each later submodel.
-            strips = [
-                cross_products(
-                    design, [(Constant(), scores[k]), *((block.designs[j], weights[k, j]) for j in range(k, count))]
-                )
-                for k, design in enumerate(block.designs)
-            ]
-            return jnp.sum(value), strips
+        def of_block(block: Block) -> tuple[Any, list[Any]]:
+            loglik, scores, curvatures = self.row_derivatives(block, coef, observed)
+            return loglik.sum(axis=-1), coefficient_sums(block.designs, scores, curvatures)
 
-        value, strips = self.rows.total(of_block)
-        # Assembled by blocks: a triangular mask takes XLA minutes to compile with thousands of parameters.
-        transposed = [split(strip[1:].T, sizes[k:]) for k, strip in enumerate(strips)]
-        curvature = jnp.block(
-            [[transposed[k][j - k] if j >= k else transposed[j][k - j].T for j in range(count)] for k in range(count)]
+        value, sums = self.rows.total(of_block)
+        return Evaluation(value, *gradient_and_curvature(sums))
+
+    def row_terms(self, block: Block, coef: Array) -> RowTerms:
+        """For a fused program only."""
+        return self.family.row_terms(block.response, self.predictors(block, coef))
+
+    def value(self, coef: Any) -> Any:
+        """The log-likelihood alone. A fused program leaves out the work on the derivatives."""
+
+        def of_block(block: Block) -> Any:
+            if isinstance(self.rows, HostRows):
+                return self.row_derivatives(block, coef, 0.0).loglik.sum(axis=-1)
+            return jnp.sum(lax.optimization_barrier(block.weigh(self.row_terms(block, coef).loglik)))
+
+        return self.rows.total(of_block)
+
+    def value_and_gradient(self, coef: Any) -> tuple[Any, Any]:
+        def of_block(block: Block) -> tuple[Any, Any]:
+            if isinstance(self.rows, HostRows):
+                loglik, scores, _ = self.row_derivatives(block, coef, 0.0)
+            else:
+                terms = self.row_terms(block, coef)
+                loglik, *scores = in_one_pass(tuple(map(block.weigh, (terms.loglik, *terms.score))))
+            pairs = zip(block.designs, scores, strict=True)
+            parts = [design.transpose(score[..., None, :])[..., 0, :] for design, score in pairs]
+            return loglik.sum(axis=-1), namespace(loglik).concatenate(parts, axis=-1)
+
+        return self.rows.total(of_block)
+
+    def normal_approximation(self, block: Block, coef: Any) -> Slice:
+        """Some rows of the normal model that approximates the fit."""
+        family = self.family
+        information = self.row_derivatives(block, coef, 0.0).curvatures
+        xp = namespace(information[0, 0])
+        used = block.weights > 0
+        slope = family.precision_power * family.spread_link.dlog(self.predictors(block, coef)[1])
+        # A beta row has (1 + 1/φ) times a normal row's information about ln φ, and its weight moves that much less.
+        relative_information = 2 * information[1, 1] / (xp.where(used, block.weights, 1.0) * slope**2)
+        return Slice(
+            block.designs[0].scaled(xp.sqrt(information[0, 0])),
+            block.designs[1].scaled(xp.where(used, slope, 0.0)),
+            xp.where(used, xp.maximum(relative_information, 1) ** -3, 0.0),
         )
-        return Evaluation(value, jnp.concatenate([strip[0] for strip in strips]), curvature)
 
 
 @Program
@@ -93,25 +117,7 @@ def evaluate(family: Family, rows: Rows, coef: Any, observed: Any) -> Evaluation
     return Likelihood.of(family, rows).evaluate(coef, observed)
 
 
-def _normal_block(likelihood: Likelihood, block: Block, coef: Array) -> Slice:
-    family = likelihood.family
-    information = likelihood.row_terms(block, coef).information
-    zeta = block.predictor(1, split(coef, likelihood.rows.sizes)[1])
-    slope, used = family.precision_power * family.spread_link.dlog(zeta), block.weights > 0
-    return Slice(
-        block.designs[0].scaled(jnp.sqrt(block.weigh(information[0, 0]))),
-        block.designs[1].scaled(jnp.where(used, slope, 0.0)),
-        # A beta row has (1 + 1/φ) times a normal row's information about ln φ, and its weight moves that much less.
-        jnp.where(used, jnp.maximum(2 * information[1, 1] / slope**2, 1) ** -3, 0.0),
-    )
-
-
 def normal_slice(likelihood: Likelihood, coef: Array) -> Slice:
-    """All rows of the normal model that approximates the fit."""
-    blocks = jax.vmap(lambda block: _normal_block(likelihood, block, coef), out_axes=-2)(likelihood.rows.blocks)
+    """In a fused program, all rows of the normal model that approximates the fit."""
+    blocks = jax.vmap(lambda block: likelihood.normal_approximation(block, coef), out_axes=-2)(likelihood.rows.blocks)
     return Slice(*(field.reshape(*field.shape[:-2], -1) for field in blocks))
-
-
-@Program
-def normal_approximation(family: Family, rows: Rows, coef: Any) -> Slice:
-    return normal_slice(Likelihood.of(family, rows), coef)

@@ -1,4 +1,4 @@
-"""Links. `inverse` takes NumPy or JAX arrays, so fitting and prediction share it; the rest is for JAX."""
+"""Links. `forward` and `inverse` take NumPy or JAX arrays, and `expand` is for JAX."""
 
 import importlib
 import math
@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from betajax.core.special import LOG_2PI, fast_log, log_of_positive, log_ratio
+from betajax.runtime.backend import namespace, on_host
 
 
 class Mean(NamedTuple):
@@ -25,7 +26,7 @@ class Mean(NamedTuple):
 
 
 class MeanLink(NamedTuple):
-    forward: Callable[[Array, Array], Array]  # (μ, ν) to η
+    forward: Callable[[Any, Any], Any]  # (μ, ν) to η
     inverse: Callable[[Any], tuple[Any, Any]]  # η to (μ, ν)
     expand: Callable[[Array], Mean]
     onto_unit_interval: bool = True
@@ -46,11 +47,11 @@ class PositiveLink(NamedTuple):
     power: float
 
     def from_log(self, log_value: Array) -> Array:
-        return jnp.exp(self.power * log_value) if self.power else log_value
+        return namespace(log_value).exp(self.power * log_value) if self.power else log_value
 
     def inverse(self, zeta: Any) -> Any:
         """NaN where the predictor is outside the link's range."""
-        xp = _namespace(zeta)
+        xp = namespace(zeta)
         return xp.where(zeta > 0, zeta, math.nan) ** round(1 / self.power) if self.power else xp.exp(zeta)
 
     def dlog(self, zeta: Any) -> Any:
@@ -62,27 +63,23 @@ class PositiveLink(NamedTuple):
         return Positive(self.inverse(zeta), jnp.log(zeta) / self.power, self.dlog(zeta), -self.dlog(zeta) / zeta)
 
 
-def _namespace(x: Any) -> Any:
-    return jnp if isinstance(x, Array) else np
-
-
 def _special(x: Any) -> Any:
-    return importlib.import_module("jax.scipy.special" if isinstance(x, Array) else "scipy.special")
+    return importlib.import_module("scipy.special" if on_host(x) else "jax.scipy.special")
 
 
 def _below_zero(eta: Any) -> Any:
     """-|η|, with the derivative at 0 that matches the branch `_by_sign` takes."""
-    return _namespace(eta).where(eta > 0, -eta, eta)
+    return namespace(eta).where(eta > 0, -eta, eta)
 
 
 def _by_sign(eta: Any, tail: Any, bulk: Any) -> tuple[Any, Any]:
     """Assign a symmetric link's smaller and larger probability to (μ, ν)."""
-    where = _namespace(eta).where
+    where = namespace(eta).where
     return where(eta > 0, bulk, tail), where(eta > 0, tail, bulk)
 
 
 def _logit_inverse(eta: Any) -> tuple[Any, Any]:
-    odds = _namespace(eta).exp(_below_zero(eta))
+    odds = namespace(eta).exp(_below_zero(eta))
     bulk = 1 / (1 + odds)
     return _by_sign(eta, odds * bulk, bulk)
 
@@ -94,7 +91,8 @@ def _logit_expand(eta: Array) -> Mean:
 
 
 def _probit_forward(mu: Array, nu: Array) -> Array:
-    return jnp.where(mu < nu, 1, -1) * _special(mu).ndtri(jnp.where(mu < nu, mu, nu))
+    where = namespace(mu).where
+    return where(mu < nu, 1, -1) * _special(mu).ndtri(where(mu < nu, mu, nu))
 
 
 def _probit_inverse(eta: Any) -> tuple[Any, Any]:
@@ -110,16 +108,22 @@ def _probit_expand(eta: Array) -> Mean:
     return Mean(mu, nu, log_mu, log_nu, jnp.exp(log_density - log_mu), -jnp.exp(log_density - log_nu), -eta)
 
 
-def _log_of_first(mu: Array, nu: Array) -> Array:
+def _log(x: Any) -> Any:
+    return np.log(x) if on_host(x) else log_of_positive(x)
+
+
+def _log_of_first(mu: Any, nu: Any) -> Any:
+    if on_host(mu):
+        return np.where(nu < 0.5, np.log1p(-nu), np.log(mu))
     return log_ratio(-nu, 1.0, log_of_positive(mu))
 
 
 def _cloglog_forward(mu: Array, nu: Array) -> Array:
-    return jnp.log(-_log_of_first(nu, mu))
+    return namespace(mu).log(-_log_of_first(nu, mu))
 
 
 def _cloglog_inverse(eta: Any) -> tuple[Any, Any]:
-    xp = _namespace(eta)
+    xp = namespace(eta)
     hazard = xp.exp(eta)
     return -xp.expm1(-hazard), xp.exp(-hazard)
 
@@ -138,11 +142,12 @@ def _loglog_expand(eta: Array) -> Mean:
 
 
 def _cauchit_forward(mu: Array, nu: Array) -> Array:
-    return jnp.where(mu < nu, -1, 1) / jnp.tan(math.pi * jnp.where(mu < nu, mu, nu))
+    xp = namespace(mu)
+    return xp.where(mu < nu, -1, 1) / xp.tan(math.pi * xp.where(mu < nu, mu, nu))
 
 
 def _cauchit_inverse(eta: Any) -> tuple[Any, Any]:
-    tail = _namespace(eta).arctan2(1.0, -_below_zero(eta)) / math.pi
+    tail = namespace(eta).arctan2(1.0, -_below_zero(eta)) / math.pi
     return _by_sign(eta, tail, 1 - tail)
 
 
@@ -153,7 +158,7 @@ def _cauchit_expand(eta: Array) -> Mean:
 
 
 def _log_inverse(eta: Any) -> tuple[Any, Any]:
-    xp = _namespace(eta)
+    xp = namespace(eta)
     return xp.exp(eta), -xp.expm1(eta)
 
 
@@ -163,14 +168,14 @@ def _log_expand(eta: Array) -> Mean:
 
 
 MEAN_LINKS = {
-    "logit": MeanLink(lambda mu, nu: log_of_positive(mu) - log_of_positive(nu), _logit_inverse, _logit_expand),
+    "logit": MeanLink(lambda mu, nu: _log(mu) - _log(nu), _logit_inverse, _logit_expand),
     "probit": MeanLink(_probit_forward, _probit_inverse, _probit_expand),
     "cloglog": MeanLink(_cloglog_forward, _cloglog_inverse, _cloglog_expand),
     "loglog": MeanLink(
         lambda mu, nu: -_cloglog_forward(nu, mu), lambda eta: _cloglog_inverse(-eta)[::-1], _loglog_expand
     ),
     "cauchit": MeanLink(_cauchit_forward, _cauchit_inverse, _cauchit_expand),
-    "log": MeanLink(lambda mu, _: log_of_positive(mu), _log_inverse, _log_expand, onto_unit_interval=False),
+    "log": MeanLink(lambda mu, _: _log(mu), _log_inverse, _log_expand, onto_unit_interval=False),
 }
 
 POSITIVE_LINKS = {"log": PositiveLink(0.0), "identity": PositiveLink(1.0), "sqrt": PositiveLink(0.5)}

@@ -1,26 +1,21 @@
-"""Rows stored in cache-sized blocks, padded to a few shapes so that one compiled program serves many data sets."""
+"""Rows as the likelihood takes them: in padded blocks for a fused program, or in plain pieces for the host."""
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from betajax.core.design import Constant, Dense, Design
-from betajax.runtime.threads import map_on_cores
+from betajax.core.design import Constant, Dense, Design, Indexed
+from betajax.runtime.backend import namespace, per_model
+from betajax.runtime.rowwise import ROWS_PER_CALL, aligned
+from betajax.runtime.threads import map_on_cores, sum_on_cores
 
 Total = TypeVar("Total")
-
-_SMALL_WIDTH, _SMALL_CAPACITY = 256, 8
-_LARGE_WIDTH, _LARGE_CAPACITY = 512, 32  # also the shape of a shard, which one thread takes at a time
-SMALL_ROWS = _SMALL_WIDTH * _SMALL_CAPACITY
-_MOST_TRIMMED, _TRIMMED_STEP = 512, 32
-_NARROW, _WIDE_SHARD = 64, 4
-_ALIGNMENT = 64  # JAX reads an array with this alignment in place
 
 
 class Block(NamedTuple):
@@ -32,24 +27,56 @@ class Block(NamedTuple):
     offsets: tuple[Any, ...]  # None where a submodel has none
 
     @property
+    def sizes(self) -> tuple[int, ...]:
+        return tuple(design.terms for design in self.designs)
+
+    @property
     def has_constant_spread(self) -> bool:
         return isinstance(self.designs[1], Constant) and self.offsets[1] is None
 
-    def predictor(self, submodel: int, coef: Array) -> Array:
-        value, offset = self.designs[submodel].apply(coef), self.offsets[submodel]
+    def predictor(self, submodel: int, coef: Any) -> Any:
+        value = self.designs[submodel].apply(coef)
+        offset = self.offsets[submodel]
         return value if offset is None else value + offset
 
-    def weigh(self, values: Any) -> Array:
-        return jnp.where(self.weights > 0, self.weights * values, 0.0)
+    def weigh(self, values: Any) -> Any:
+        return namespace(self.weights, values).where(self.weights > 0, self.weights * values, 0.0)
+
+
+class HostRows(NamedTuple):
+    """NumPy arrays, in pieces that stay in cache. The response and weights may have leading axes of models."""
+
+    pieces: list[Block]
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return self.pieces[0].sizes
+
+    def total(self, function: Callable[[Block], Total]) -> Total:
+        """Sum a function of one piece over all pieces."""
+        return sum_on_cores(function, self.pieces)
+
+    def map(self, function: Callable[[Block], Block]) -> "HostRows":
+        return HostRows([function(piece) for piece in self.pieces])
+
+    def total_weight(self) -> Any:
+        return sum(piece.weights.sum(axis=-1) for piece in self.pieces)
+
+    def average(self, function: Callable[[Any], Any]) -> Any:
+        """The weighted mean of a function of the response, shaped to broadcast against the rows."""
+        total = sum(piece.weigh(function(piece.response)).sum(axis=-1) for piece in self.pieces)
+        return per_model(total / self.total_weight())
 
 
 class Rows(NamedTuple):
+    """Blocks of one shape, so that one fused program serves many data sets."""
+
     blocks: Block  # every array has a leading axis of blocks
     used: Any  # how many blocks hold rows; None to take them all at once, as suits a GPU
 
     @property
     def sizes(self) -> tuple[int, ...]:
-        return tuple(design.terms for design in self.blocks.designs)
+        return self.blocks.sizes
 
     def total(self, function: Callable[[Block], Total]) -> Total:
         """Sum a function of one block over the blocks in use."""
@@ -67,6 +94,40 @@ class Rows(NamedTuple):
             np.int32(0), self.used, lambda index, sums: jax.tree.map(lax.add, sums, traced_once(index)), zeros
         )
 
+    def map(self, function: Callable[[Block], Block]) -> "Rows":
+        return self._replace(blocks=function(self.blocks))
+
+    def total_weight(self) -> Any:
+        return self.blocks.weights.sum()
+
+    def average(self, function: Callable[[Any], Any]) -> Any:
+        """The weighted mean of a function of the response."""
+        return self.blocks.weigh(function(self.blocks.response)).sum() / self.total_weight()
+
+    def on_host(self, count: int | None = None) -> HostRows:
+        """The first `count` rows of NumPy blocks, or else all blocks in use."""
+        width = self.blocks.weights.shape[-1]
+        count = self.used * width if count is None else count
+        step = max(ROWS_PER_CALL // width, 1) * width
+
+        def piece(first: int, packed: np.ndarray) -> np.ndarray:
+            size = min(step, count - first)
+            blocks = packed[first // width : -(-(first + size) // width)]
+            return (blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=-1))[..., :size]
+
+        return HostRows([jax.tree.map(functools.partial(piece, first), self.blocks) for first in range(0, count, step)])
+
+
+_SMALL_WIDTH = 256
+_SMALL_CAPACITY = 8
+_LARGE_WIDTH = 512
+_LARGE_CAPACITY = 32  # also the blocks in a shard, which one thread takes at a time
+SMALL_ROWS = _SMALL_WIDTH * _SMALL_CAPACITY
+_MOST_TRIMMED_ROWS = 512
+_TRIMMED_STEP = 32
+_NARROW_TERMS = 64
+_WIDE_SHARD = 4  # with many terms, fewer blocks are enough work for a thread
+
 
 def _shards(blocks: int, size: int = _LARGE_CAPACITY) -> list[slice]:
     return [slice(first, first + size) for first in range(0, blocks, size)]
@@ -75,19 +136,19 @@ def _shards(blocks: int, size: int = _LARGE_CAPACITY) -> list[slice]:
 def gram_matrix(matrix: np.ndarray) -> np.ndarray:
     """XᵀX. Narrow matrices go block by block: one large product would leave the BLAS threads spinning."""
     count, terms = matrix.shape
-    full = count // _LARGE_WIDTH if terms <= _NARROW else 0
-    blocks, rest = matrix[: full * _LARGE_WIDTH].reshape(full, _LARGE_WIDTH, terms), matrix[full * _LARGE_WIDTH :]
+    full = count // _LARGE_WIDTH if terms <= _NARROW_TERMS else 0
+    blocks = matrix[: full * _LARGE_WIDTH].reshape(full, _LARGE_WIDTH, terms)
+    rest = matrix[full * _LARGE_WIDTH :]
 
     def of_blocks(some: np.ndarray) -> np.ndarray:
-        with np.errstate(all="ignore"):
-            return (some.transpose(0, 2, 1) @ some).sum(axis=0)
+        return (some.mT @ some).sum(axis=0)
 
     with np.errstate(all="ignore"):
         return sum(map_on_cores(of_blocks, [blocks[shard] for shard in _shards(full)]), rest.T @ rest)
 
 
 class Layout(NamedTuple):
-    """Where `count_rows` rows go in `capacity` blocks of `width` rows. Works on NumPy arrays."""
+    """Where `count_rows` rows go in `capacity` blocks of `width` rows. It works on NumPy arrays."""
 
     count_rows: int
     width: int
@@ -104,12 +165,10 @@ class Layout(NamedTuple):
     def used(self) -> np.int32:
         return np.int32(-(-self.count_rows // self.width))
 
-    def _zeros(self, *middle: int) -> np.ndarray:
+    def _zeros(self, *terms: int) -> np.ndarray:
         # Blocks that are never written take no memory.
-        size = self.capacity * self.width * (middle[0] if middle else 1)
-        raw = np.zeros(size + _ALIGNMENT // 8)
-        first = -raw.__array_interface__["data"][0] % _ALIGNMENT // 8
-        return raw[first : first + size].reshape(self.capacity, *middle, self.width)
+        size = self.capacity * self.width * (terms[0] if terms else 1)
+        return aligned(np.zeros, size).reshape(self.capacity, *terms, self.width)
 
     def pack_vector(self, values: np.ndarray | float) -> np.ndarray:
         packed = self._zeros()
@@ -120,8 +179,9 @@ class Layout(NamedTuple):
         """The columns of `matrix @ basis` in blocks, with no other copy. A number or a vector stands for a diagonal."""
         packed = self._zeros(matrix.shape[1])
         full, rest = divmod(self.count_rows, self.width)
-        apply, left = (np.matmul, basis.T) if np.ndim(basis) == 2 else (np.multiply, np.reshape(basis, (-1, 1)))
-        blocks = matrix[: full * self.width].reshape(full, self.width, matrix.shape[1]).transpose(0, 2, 1)
+        apply: Any = np.matmul if np.ndim(basis) == 2 else np.multiply
+        left = basis.T if np.ndim(basis) == 2 else np.reshape(basis, (-1, 1))
+        blocks = matrix[: full * self.width].reshape(full, self.width, matrix.shape[1]).mT
         map_on_cores(lambda shard: apply(left, blocks[shard], out=packed[:full][shard]), _shards(full))
         if rest:
             apply(left, matrix[-rest:].T, out=packed[full, :, :rest])
@@ -137,7 +197,7 @@ class Layout(NamedTuple):
 
 
 class PackedRows(NamedTuple):
-    """Rows on the host, with the layout that says where each one is."""
+    """Rows in blocks, with the layout that says where each one is. An `Indexed` design is not cut into blocks."""
 
     rows: Rows
     layout: Layout
@@ -146,9 +206,30 @@ class PackedRows(NamedTuple):
     def of(cls, layout: Layout, blocks: Block) -> "PackedRows":
         return cls(Rows(blocks, layout.used), layout)
 
+    @property
+    def is_indexed(self) -> bool:
+        return any(isinstance(design, Indexed) for design in self.rows.blocks.designs)
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        """What a fused program on these rows is compiled for."""
+        blocks = self.rows.blocks
+        submodels = zip(blocks.designs, blocks.offsets, strict=True)
+        return blocks.weights.shape, *((type(design), design.terms, offset is None) for design, offset in submodels)
+
+    def on_host(self) -> HostRows:
+        if not self.is_indexed:
+            return self.rows.on_host(self.layout.count_rows)
+        response, weights, designs, offsets = self.rows.blocks
+        unpack = self.layout.unpack
+        designs = tuple(
+            Dense(self.matrix(k).T) if isinstance(design, Dense) else design for k, design in enumerate(designs)
+        )
+        return HostRows([Block(unpack(response), unpack(weights), designs, jax.tree.map(unpack, offsets))])
+
     def trimmed(self) -> Rows:
         """Few rows as one block with little padding: more programs, for estimators that evaluate very often."""
-        if self.layout.count_rows > _MOST_TRIMMED:
+        if self.layout.count_rows > _MOST_TRIMMED_ROWS:
             return self.rows
         width = -(-self.layout.count_rows // _TRIMMED_STEP) * _TRIMMED_STEP
 
@@ -159,8 +240,7 @@ class PackedRows(NamedTuple):
 
     @property
     def _shard_blocks(self) -> int:
-        """With many terms, fewer rows are enough work for a thread."""
-        return _LARGE_CAPACITY if sum(self.rows.sizes) <= _NARROW else _WIDE_SHARD
+        return _LARGE_CAPACITY if sum(self.rows.sizes) <= _NARROW_TERMS else _WIDE_SHARD
 
     @property
     def is_sharded(self) -> bool:
@@ -184,24 +264,28 @@ class PackedRows(NamedTuple):
         return self.of(layout, jax.tree.map(repack, self.rows.blocks))
 
     def columns(self, submodel: int) -> np.ndarray:
-        """A design's blocks in use, as (blocks, terms, width). Padding holds zeros."""
-        design, used = self.rows.blocks.designs[submodel], self.rows.used
+        """A dense or constant design's blocks in use, as (blocks, terms, width). Padding holds zeros."""
+        design = self.rows.blocks.designs[submodel]
         if isinstance(design, Dense):
-            return np.asarray(design.columns)[:used]
-        return np.asarray(self.rows.blocks.weights[:used, None] > 0, float)
+            return np.asarray(design.columns)[: self.rows.used]
+        return np.asarray(self.rows.blocks.weights[: self.rows.used, None] > 0, float)
 
-    def matrix(self, submodel: int) -> np.ndarray:
-        """A design as a (rows, terms) copy."""
+    def matrix(self, submodel: int) -> Any:
+        """A design as (rows, terms): a copy, or a SciPy sparse array if it is indexed."""
+        if isinstance(design := self.rows.blocks.designs[submodel], Indexed):
+            return design.columns.T
         columns = self.columns(submodel)
-        return columns.transpose(0, 2, 1).reshape(-1, columns.shape[1])[: self.layout.count_rows]
+        return columns.mT.reshape(-1, columns.shape[1])[: self.layout.count_rows]
 
     def predictors(self, coef: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Each submodel's linear predictor, one value per row."""
-        unpack = self.layout.unpack
-        return [
-            unpack(part @ self.columns(k)) + (0.0 if offset is None else unpack(offset))
-            for k, (part, offset) in enumerate(zip(coef, self.rows.blocks.offsets, strict=True))
-        ]
+        blocks = self.rows.blocks
+        predictors = []
+        for submodel, (part, design, offset) in enumerate(zip(coef, blocks.designs, blocks.offsets, strict=True)):
+            is_indexed = isinstance(design, Indexed)
+            values = design.apply(part) if is_indexed else self.layout.unpack(part @ self.columns(submodel))
+            predictors.append(values if offset is None else values + self.layout.unpack(offset))
+        return predictors
 
 
 def spread_rows(rows: Rows, devices: list[jax.Device]) -> Rows:

@@ -6,7 +6,7 @@ With a constant precision it scales standard errors by √(n / (n - p)) and uses
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from betajax.core.design import filled_diagonal
+from betajax.core.matrices import filled_diagonal
 
 _RIDGE = 1e-9
 

@@ -1,7 +1,8 @@
 """Bias correction and Firth's bias reduction, for a family whose observed information is linear in its scores."""
 
 import itertools
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,77 +10,107 @@ import numpy as np
 from jax import Array
 
 from betajax.core.families import Family
-from betajax.core.likelihood import evaluate, split
-from betajax.core.rows import Block, PackedRows, Rows
-from betajax.runtime.compilation import Program, in_one_pass
-from betajax.runtime.threads import sum_on_cores
+from betajax.core.likelihood import Likelihood, split
+from betajax.core.row_kernel import pairs_of
+from betajax.core.rows import Block, PackedRows
+from betajax.runtime.rowwise import over_rows
 
-_MOST_STEPS, _SETTLED, _SHORTEST_FRACTION = 2000, 1e-16, 1e-4
+Bias = Literal["correct", "reduce"]
 
-
-@Program
-def score_adjustment(family: Family, rows: Rows, coef: Any, covariance: Any) -> Array:
-    """½ tr(covariance (P + Q)) for each coefficient, with P and Q as in Kosmidis and Firth's notation."""
-    sizes, both = rows.sizes, (0, 1)
-
-    def of_block(block: Block) -> Array:
-        ones, response = jnp.ones_like(block.weights), family.prepare(block.response)
-        at = [block.predictor(k, part) * ones for k, part in enumerate(split(coef, sizes))]
-
-        def information(*predictors: Array) -> dict[tuple[int, int], Array]:
-            found = family.row_terms(response, predictors).information
-            return {(k, j): found[min(k, j), max(k, j)] * ones for k in both for j in both}
-
-        expected, slopes = zip(*(jax.jvp(information, at, [ones * (k == m) for k in both]) for m in both), strict=True)
-        excess: Any = family.excess_per_score(at)
-
-        def bend(k: int, j: int, m: int) -> Array:
-            """E[∂²ℓ/∂k∂j × ∂ℓ/∂m]."""
-            return -excess[k + j] * expected[0][k * j, m]
-
-        columns = [design.scaled(ones) for design in block.designs]
-        blocks = [split(strip.T, sizes) for strip in split(covariance, sizes)]
-        variances = {(k, j): jnp.sum((blocks[k][j] @ columns[j]) * columns[k], axis=0) for k in both for j in both}
-        per_row = (
-            sum(
-                variances[k, j] * (slopes[m][k, j] - bend(k, m, j) - bend(j, m, k) + bend(k, j, m))
-                for k, j in itertools.product(both, both)
-            )
-            for m in both
-        )
-        halves = in_one_pass(tuple(block.weigh(0.5 * one) for one in per_row))
-        return jnp.concatenate([own @ half for own, half in zip(columns, halves, strict=True)])
-
-    return rows.total(of_block)
+_MOST_STEPS = 2000
+# These are squared lengths of a step, in standard errors.
+_CONVERGED = 1e-16
+_ACCEPTABLE = 1e-10
+_SHORTEST_FRACTION = 1e-4
+_BOTH = (0, 1)
 
 
-def _step(family: Family, data: PackedRows, point: np.ndarray) -> tuple[np.ndarray, float]:
-    """Fisher's step on the adjusted score, and its squared length in standard errors."""
-    shards = data.shards()
-    value, gradient, information = sum_on_cores(lambda rows: evaluate(family, rows, point, np.float64(0)), shards)
-    if not (np.isfinite(value) and np.isfinite(information).all()):
-        return point, np.inf
-    covariance = np.linalg.inv(information)
-    adjusted = gradient + sum_on_cores(lambda rows: [score_adjustment(family, rows, point, covariance)], shards)[0]
-    return covariance @ adjusted, float(adjusted @ covariance @ adjusted)
+def _row_adjustments(family: Family, columns: Sequence[Array], _: None) -> list[Any]:
+    """Each row's part of ½ tr(covariance (P + Q)) per predictor, with P and Q as in Kosmidis and Firth's notation.
+
+    The columns are y, the two predictors, and the three entries of the predictors' covariance.
+    """
+    response = family.prepare(columns[0])
+    predictors = list(columns[1:3])
+    covariances = dict(zip(pairs_of(2), columns[3:], strict=True))
+    ones = jnp.ones_like(columns[0])
+
+    def information(*at: Array) -> dict[tuple[int, int], Array]:
+        terms = family.row_terms(response, at)
+        return {(k, j): terms.curvature(k, j, 0.0) * ones for k in _BOTH for j in _BOTH}
+
+    expected, along_first = jax.jvp(information, predictors, [ones, 0 * ones])
+    slopes = (along_first, jax.jvp(information, predictors, [0 * ones, ones])[1])
+    ratios = family.excess_per_score(predictors)
+
+    def third_moment(k: int, j: int, m: int) -> Array:
+        """E[∂²ℓ/∂k∂j × ∂ℓ/∂m]."""
+        return -ratios[k + j] * expected[k * j, m]
+
+    def summand(k: int, j: int, m: int) -> Array:
+        moments = third_moment(k, j, m) - third_moment(k, m, j) - third_moment(j, m, k)
+        return 0.5 * covariances[min(k, j), max(k, j)] * (slopes[m][k, j] + moments)
+
+    return [sum(summand(k, j, m) for k, j in itertools.product(_BOTH, _BOTH)) for m in _BOTH]
 
 
-def without_bias(family: Family, data: PackedRows, maximum: np.ndarray, reduce: bool) -> np.ndarray | None:
-    """One step from the maximum corrects the bias; the adjusted score's root reduces it. None if there is none."""
-    point, (step, length), fraction = maximum, _step(family, data, maximum), 1.0
-    if not reduce:
-        return point + step if _step(family, data, point + step)[1] < np.inf else None
-    move = step
+def _score_adjustment(likelihood: Likelihood, point: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    sizes = likelihood.rows.sizes
+    blocks = [split(strip.T, sizes) for strip in split(covariance, sizes)]
+
+    def of_piece(piece: Block) -> np.ndarray:
+        columns = [design.scaled(np.ones(len(piece.weights))) for design in piece.designs]
+        covariances = [np.einsum("tr,tr->r", blocks[k][j] @ columns[j], columns[k]) for k, j in pairs_of(2)]
+        inputs = [piece.response, *likelihood.predictors(piece, point), *covariances]
+        adjustments = piece.weights * over_rows(_row_adjustments, likelihood.family, inputs)
+        return np.concatenate(list(map(np.matmul, columns, adjustments)))
+
+    return likelihood.rows.total(of_piece)
+
+
+class _Step(NamedTuple):
+    """Fisher's step on the adjusted score."""
+
+    vector: np.ndarray
+    length: float  # squared, in standard errors
+
+    @classmethod
+    def at(cls, likelihood: Likelihood, point: np.ndarray) -> "_Step":
+        with np.errstate(all="ignore"):
+            value, gradient, information = likelihood.evaluate(point, 0.0)
+        if not (np.isfinite(value) and np.isfinite(information).all()):
+            return cls(point, np.inf)
+        covariance = np.linalg.inv(information)
+        adjusted = gradient + _score_adjustment(likelihood, point, covariance)
+        return cls(covariance @ adjusted, float(adjusted @ covariance @ adjusted))
+
+
+def _adjusted_score_root(likelihood: Likelihood, point: np.ndarray) -> np.ndarray | None:
+    step = _Step.at(likelihood, point)
+    fraction = 1.0
+    move = step.vector
     for _ in range(_MOST_STEPS):
-        if length < _SETTLED or fraction < _SHORTEST_FRACTION:
+        if step.length < _CONVERGED or fraction < _SHORTEST_FRACTION:
             break
-        onward, remaining = _step(family, data, point + move)
-        # The way to the root can climb for a while; a step is too long only if it turns back or runs away.
-        if remaining < length or (remaining < 4 * length and onward @ step > 0):
-            point, change, step, length = point + move, onward - step, onward, remaining
-            secant = onward @ change / (change @ change + 1e-300) * (move + fraction * change)  # Anderson's
-            move = fraction * step - secant * (length < 1)
+        onward = _Step.at(likelihood, point + move)
+        # The steps can grow for a while; one is too long only if the next turns back or runs away.
+        if onward.length < step.length or (onward.length < 4 * step.length and onward.vector @ step.vector > 0):
+            point = point + move
+            change = onward.vector - step.vector
+            step = onward
+            anderson = step.vector @ change / (change @ change + 1e-300) * (move + fraction * change)
+            move = fraction * step.vector - (anderson if step.length < 1 else 0.0)
         else:
-            fraction /= 1 + np.array_equal(move, fraction * step)
-            move = fraction * step
-    return point if length < 1e-10 else None
+            if np.array_equal(move, fraction * step.vector):
+                fraction /= 2
+            move = fraction * step.vector
+    return point if step.length < _ACCEPTABLE else None
+
+
+def without_bias(family: Family, data: PackedRows, maximum: np.ndarray, kind: Bias) -> np.ndarray | None:
+    """One step from the maximum corrects the bias, and the adjusted score's root reduces it. None if there is none."""
+    likelihood = Likelihood(family, data.on_host())
+    if kind == "reduce":
+        return _adjusted_score_root(likelihood, maximum)
+    corrected = maximum + _Step.at(likelihood, maximum).vector
+    return corrected if _Step.at(likelihood, corrected).length < np.inf else None

@@ -5,7 +5,7 @@ import numpy as np
 from betajax.data.dataset import Dataset
 from betajax.errors import FitError
 from betajax.messages.wording import counted, listed, quoted, rows_named
-from betajax.solvers.base import Outcome, Status
+from betajax.solvers.base import Estimate, Status
 
 _RUNAWAY = 14.0  # log-precision above the least precise rows'
 _EXACT, _NEARLY_EXACT = 1e-7, 1e-3  # standard deviations, as a share of the response's
@@ -90,13 +90,13 @@ def separation(dataset: Dataset) -> str | None:
     return None
 
 
-def failed_starts(outcome: Outcome) -> np.ndarray:
+def failed_starts(outcome: Estimate) -> np.ndarray:
     """The starts that reached no maximum, highest first."""
     failed = np.flatnonzero(np.isin(outcome.status, list(FAILURES)))
     return failed[np.argsort(-outcome.value[failed])]
 
 
-def explain_failure(dataset: Dataset, outcome: Outcome) -> FitError:
+def explain_failure(dataset: Dataset, outcome: Estimate) -> FitError:
     failed = failed_starts(outcome)
     if cause := separation(dataset):
         return FitError(f"The likelihood has no maximum: {cause}")

@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from betajax.core.likelihood import evaluate
 from betajax.data.dataset import Dataset
 from betajax.fitting.diagnosis import explain_failure, failed_starts, unbounded_cause
+from betajax.fitting.objective import evaluator
+from betajax.fitting.ranking import log_mass
 from betajax.inference.tests import small_sample_correction
 from betajax.messages.wording import counted, listed
 from betajax.results.fit import Fit, Optimum
 from betajax.results.training import Training
-from betajax.solvers.base import Outcome, Status
-from betajax.solvers.multistart import log_mass
+from betajax.solvers.base import Estimate, Status
 
 _FEW_ROWS_PER_PARAMETER = 3
 
 
-def fit_from_search(dataset: Dataset, outcome: Outcome, rank: str, cov: str, refit: Callable[[Dataset], Fit]) -> Fit:
+def fit_from_search(dataset: Dataset, outcome: Estimate, rank: str, cov: str, refit: Callable[[Dataset], Fit]) -> Fit:
     schema, basis, weight = dataset.schema, dataset.basis, dataset.total_weight
     peaks = np.flatnonzero(outcome.status == Status.CONVERGED)
     if not len(peaks):
@@ -27,13 +27,15 @@ def fit_from_search(dataset: Dataset, outcome: Outcome, rank: str, cov: str, ref
 
     points, factors = np.asarray(outcome.point[peaks]), np.asarray(outcome.factor[peaks]) * np.sqrt(weight)
     logliks = weight * np.asarray(outcome.value[peaks]) + dataset.log_jacobian
-    masses = log_mass(logliks, factors) + np.log(np.abs(basis.diagonal())).sum()  # the basis is triangular
+    masses = (
+        log_mass(outcome, weight)[peaks] + dataset.log_jacobian + np.log(np.abs(basis.diagonal())).sum()
+    )  # the basis is triangular
     order = np.argsort(-(masses if rank == "mass" else logliks), kind="stable")
     optima = [Optimum(schema, basis @ points[peak], float(logliks[peak]), float(masses[peak])) for peak in order]
 
     point, factor = points[order[0]], factors[order[0]]
     if cov == "expected":
-        factor = np.linalg.cholesky(evaluate(schema.family, dataset.packed.rows, point, np.float64(0)).curvature)
+        factor = np.linalg.cholesky(weight * evaluator(schema.family, dataset.packed)(point, 0.0).curvature)
     root = np.linalg.solve(factor, basis.T)
     notes = (*on_maxima(optima), *_on_failures(dataset, outcome, outcome.value[peaks[order[0]]]), *_on_size(dataset))
     best = optima[0]
@@ -68,7 +70,7 @@ def on_maxima(optima: list[Optimum]) -> list[str]:
     return [note + "it is the highest and has the most mass."]
 
 
-def _on_failures(dataset: Dataset, outcome: Outcome, chosen_value: Any) -> list[str]:
+def _on_failures(dataset: Dataset, outcome: Estimate, chosen_value: Any) -> list[str]:
     if outcome.value.max() <= chosen_value:
         return []
     higher = [start for start in failed_starts(outcome) if outcome.value[start] > chosen_value]

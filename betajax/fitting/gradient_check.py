@@ -1,17 +1,19 @@
 """The closed-form derivatives against automatic differentiation of the textbook log-density."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from betajax.core.families import Family
-from betajax.core.likelihood import Evaluation, evaluate, split
-from betajax.core.rows import Block, Rows
+from betajax.core.likelihood import Evaluation
 from betajax.data.dataset import Dataset
 from betajax.errors import DataError
-from betajax.runtime.compilation import Program
+from betajax.fitting.objective import evaluator
+from betajax.runtime.rowwise import over_rows
 
 
 class GradientCheck(NamedTuple):
@@ -36,25 +38,35 @@ class GradientCheck(NamedTuple):
         )
 
 
-@Program
-def by_autodiff(family: Family, rows: Rows, coef: Any) -> Evaluation:
-    def of_block(block: Block) -> Evaluation:
-        def loglik(coef: jax.Array) -> jax.Array:
-            predictors = [block.predictor(k, part) for k, part in enumerate(split(coef, rows.sizes))]
-            # Padding takes the first row's values, since autodiff would turn its 0 × infinity into NaN.
-            y, *predictors = (
-                jnp.where(block.weights > 0, values, jnp.ravel(values)[0]) for values in (block.response, *predictors)
-            )
-            return block.weights @ family.plain_log_density(y, predictors)
+def _textbook_terms(family: Family, columns: Sequence[Array], _: None) -> list[Array]:
+    """The log-density, its first derivatives in the predictors, and all its second ones."""
+    y, *predictors = columns
 
-        return Evaluation(*jax.value_and_grad(loglik)(coef), -jax.hessian(loglik)(coef))
+    def scores(*at: Array) -> list[Array]:
+        return jax.grad(lambda at: family.plain_log_density(y, at).sum())(list(at))
 
-    return rows.total(of_block)
+    directions = [[jnp.full_like(y, k == j) for j in range(len(predictors))] for k in range(len(predictors))]
+    second = [value for direction in directions for value in jax.jvp(scores, predictors, direction)[1]]
+    return [family.plain_log_density(y, predictors), *scores(*predictors), *second]
+
+
+def by_autodiff(dataset: Dataset, point: np.ndarray) -> Evaluation:
+    """The likelihood from the textbook density and plain matrix products, at whitened coefficients."""
+    count = len(dataset.schema.sizes)
+    terms = over_rows(_textbook_terms, dataset.schema.family, [dataset.response, *dataset.predictors(point)])
+    terms = dataset.weights * terms
+    designs = [dataset.packed.matrix(submodel) for submodel in range(count)]
+    gradient = np.concatenate(list(map(np.matmul, terms[1 : 1 + count], designs)))
+    second = terms[1 + count :].reshape(count, count, -1)
+    hessian = np.block([[(designs[k].T * second[k, j]) @ designs[j] for j in range(count)] for k in range(count)])
+    return Evaluation(terms[0].sum(), gradient, -hessian)
 
 
 def compare_derivatives(dataset: Dataset, point: np.ndarray) -> GradientCheck:
-    family, rows = dataset.schema.family, dataset.packed.rows
-    ours, plain = jax.device_get((evaluate(family, rows, point, np.float64(1)), by_autodiff(family, rows, point)))
+    family = dataset.schema.family
+    ours = evaluator(family, dataset.packed)(point, 1.0).scaled(dataset.total_weight)
+    with np.errstate(all="ignore"):
+        plain = by_autodiff(dataset, point)
     if not all(np.isfinite(part).all() for part in plain):
         raise DataError(
             "The textbook formula is not finite at these coefficients, so it cannot check them. Pass others."

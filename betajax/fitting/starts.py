@@ -6,146 +6,179 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 
-from betajax.core.design import Constant, cross_products, filled_diagonal
+from betajax.core import matrices
+from betajax.core.design import Constant, coefficient_sums, gradient_and_curvature
 from betajax.core.families import Family
-from betajax.core.likelihood import Likelihood, split
-from betajax.core.rows import Block, Rows
+from betajax.core.likelihood import split
+from betajax.core.rows import Block, HostRows, Rows
+from betajax.runtime.backend import choose, namespace, per_model
 from betajax.runtime.compilation import Program
 from betajax.solvers.base import newton_step
 from betajax.solvers.multistart import Starts
 
-TILT = 2.0  # log-precision per standard deviation of a predictor
-_LARGEST_TILT = 4.0  # in any one row, so that a far predictor cannot take all the weight
-_MOST_TILTS = 40  # beyond this, tilts mix the predictors rather than take each in turn
+_TRIAL_SLOPE = 2.0  # log-precision per standard deviation of a predictor
+_LARGEST_LOG_WEIGHT = 4.0  # of any one row, so that a far predictor cannot take all the weight
+_MOST_SLOPES = 40  # beyond this, trial slopes mix the predictors rather than take each in turn
 _HIGH_LEVERAGE = 0.3
 _RIDGE = 1e-10
-
 
 # A recipe is one row of numbers: these switches, then slopes in the designs' whitened coordinates. The second
 # submodel's are log-precision slopes, which weight the least squares and start that submodel.
 # The first's only weight the least squares.
-_IGNORE_RESPONSE, _DAMP_LEVERAGE, _SWITCHES = 0, 1, 2
+_IGNORE_RESPONSE = 0
+_DAMP_LEVERAGE = 1
+_SWITCHES = 2
 
 
 class Plan(NamedTuple):
     recipes: Any  # led by the anchor's, if the family needs one
-    used: Any  # how many starts to climb from
+    used: Any  # how many starts to ascend from
     spare: Any  # how many more there are for data with a row of high leverage
 
 
 @functools.lru_cache(maxsize=64)
 def plan_starts(family: Family, sizes: tuple[int, ...], varying: tuple[int, ...], count: int | None, seed: int) -> Plan:
-    """`varying` indexes the second submodel's non-constant columns.
+    """`varying` indexes the second submodel's non-constant columns. A `count` of None takes as many as are needed.
 
     An automatic plan for a family with one peak ends in a spare start, for data with a row of high leverage.
     """
     location_size, spread_size = sizes[:2]
-    units = np.eye(_SWITCHES + location_size + spread_size)
-    plain, flat, damped = 0 * units[0], units[_IGNORE_RESPONSE], units[_DAMP_LEVERAGE]
-    axes = TILT * units[-spread_size:][list(varying)]
-    tilted = [sign * axis for axis in axes for sign in (1, -1)]
-    if count is None and len(tilted) > _MOST_TILTS:
-        mixtures = np.random.default_rng(seed).choice([-1, 1], (_MOST_TILTS // 2, len(axes))) / np.sqrt(len(axes))
-        tilted = [sign * axis for axis in mixtures @ axes for sign in (1, -1)]
-    recipes = [plain, *tilted, damped] + [flat] * (not family.has_one_peak)
+    length = _SWITCHES + location_size + spread_size
+    plain = np.zeros(length)
+    flat = np.eye(1, length, _IGNORE_RESPONSE)[0]
+    damped = np.eye(1, length, _DAMP_LEVERAGE)[0]
+    axes = _TRIAL_SLOPE * np.eye(spread_size, length, length - spread_size)[list(varying)]
+    directions = axes
+    if count is None and 2 * len(axes) > _MOST_SLOPES:
+        mixtures = np.random.default_rng(seed).choice([-1, 1], (_MOST_SLOPES // 2, len(axes))) / np.sqrt(len(axes))
+        directions = mixtures @ axes
+    recipes = [plain, *(sign * direction for direction in directions for sign in (1, -1)), damped]
+    if not family.has_one_peak:
+        recipes.append(flat)
     used = len(recipes) - family.has_one_peak if count is None else count
 
-    generator = np.random.default_rng(seed)
-    for extra in range(used - len(recipes)):
-        recipe = generator.normal(size=len(axes)) @ axes / np.sqrt(max(len(axes), 1)) + generator.integers(2) * damped
-        if extra % 2 or not len(axes):
-            recipe[_SWITCHES:-spread_size] = TILT * generator.normal(size=location_size) / np.sqrt(location_size)
-        recipes.append(recipe)
-    return Plan(
-        np.array([flat] * family.has_invalid_predictors + recipes[:count]),
-        np.int32(used),
-        np.int32(count is None and family.has_one_peak),
-    )
+    if used > len(recipes):
+        generator = np.random.default_rng(seed)
+        for extra in range(used - len(recipes)):
+            recipe = generator.normal(size=len(axes)) @ axes / np.sqrt(max(len(axes), 1))
+            recipe += generator.integers(2) * damped
+            if extra % 2 or not len(axes):
+                slopes = generator.normal(size=location_size)
+                recipe[_SWITCHES:-spread_size] = _TRIAL_SLOPE * slopes / np.sqrt(location_size)
+            recipes.append(recipe)
+    anchor = [flat] if family.has_invalid_predictors else []
+    return Plan(np.array(anchor + recipes[:count]), np.int32(used), np.int32(count is None and family.has_one_peak))
 
 
 def with_spare_start(plan: Plan, leverage: float) -> Plan:
     return Plan(plan.recipes, plan.used + plan.spare * (leverage > _HIGH_LEVERAGE), None)
 
 
-def _least_squares(rows: Rows, submodel: int, problem: Callable[[Block], tuple[Any, Any]]) -> Array:
+def _least_squares(rows: Rows | HostRows, submodel: int, problem: Callable[[Block], tuple[Any, Any]]) -> Any:
     """Coefficients whose predictor is nearest a target. `problem` gives a block's target and extra weights."""
 
-    def normal_equations(block: Block) -> Array:
+    def normal_equations(block: Block) -> list[Any]:
         target, weights = problem(block)
-        design, offset = block.designs[submodel], block.offsets[submodel]
-        moment = block.weigh(weights * (target if offset is None else target - offset))
-        return cross_products(design, [(Constant(), moment), (design, block.weigh(weights))])
+        if (offset := block.offsets[submodel]) is not None:
+            target = target - offset
+        design = block.designs[submodel]
+        return coefficient_sums([design], [block.weigh(weights * target)], {(0, 0): block.weigh(weights)})
 
-    sums = rows.total(normal_equations)
-    return newton_step(filled_diagonal(sums[1:] * (1 + _RIDGE * np.eye(len(sums) - 1))), sums[0]).step
+    moments, gram = gradient_and_curvature(rows.total(normal_equations))
+    diagonal = matrices.diagonal(gram)
+    # A batch pads its designs with columns of zeros, whose coefficients are to be zero.
+    return newton_step(matrices.plus_diagonal(gram, _RIDGE * diagonal + (diagonal == 0)), moments).step
 
 
-def _average(rows: Rows, values: Any) -> Array:
-    return jnp.sum(rows.blocks.weigh(values)) / jnp.sum(rows.blocks.weights)
+class _Recipes(NamedTuple):
+    """Turns recipes into points, for one data set."""
 
+    family: Family
+    rows: Rows | HostRows  # weighted by what each says about the location; the response is the family's location
+    average: Any
+    others: list[Any]  # the start of each submodel after the second
 
-def starts_from(likelihood: Likelihood, plan: Plan) -> Starts:
-    family, rows = likelihood
-    response = rows.blocks.response
-    targets = family.other_targets(response, functools.partial(_average, rows))
-    others = [_least_squares(rows, k, lambda _, at=at: (at, 1.0)) for k, at in enumerate(targets, 2)]  # type: ignore[misc]
-    if (informative := family.start_weights(response)) is not None:
-        rows = rows._replace(blocks=rows.blocks._replace(weights=rows.blocks.weights * informative))
-    average = _average(rows, family.location_of(response))
+    @classmethod
+    def of(cls, family: Family, rows: Rows | HostRows) -> "_Recipes":
+        targets = family.other_targets(rows.average)
+        others = [
+            _least_squares(rows, submodel, lambda _, target=target: (target, 1.0))  # type: ignore[misc]
+            for submodel, target in enumerate(targets, 2)
+        ]
 
-    def one_start(recipe: Array) -> Array:
+        def as_locations(block: Block) -> Block:
+            informative = family.start_weights(block.response)
+            weights = block.weights if informative is None else block.weights * informative
+            return block._replace(response=family.location_of(block.response), weights=weights)
+
+        rows = rows.map(as_locations)
+        return cls(family, rows, rows.average(lambda location: location), others)
+
+    def point(self, recipe: Any) -> Any:
+        family, rows, average, others = self
         switches, *slopes = split(recipe, (_SWITCHES, *rows.sizes[:2]))
+        xp = namespace(average)
 
-        def tilt(block: Block, submodel: int) -> Array:
-            return jnp.clip(block.designs[submodel].apply(slopes[submodel]), -_LARGEST_TILT, _LARGEST_TILT)
+        def log_weight(block: Block, submodel: int) -> Any:
+            if xp is np and not slopes[submodel].any():
+                return 0.0
+            unlimited = block.designs[submodel].apply(slopes[submodel])
+            return xp.minimum(xp.maximum(unlimited, -_LARGEST_LOG_WEIGHT), _LARGEST_LOG_WEIGHT)
 
-        def trust(block: Block) -> Array:
-            leverage = np.ones(rows.sizes[0]) @ block.designs[0].scaled(jnp.ones_like(block.weights)) ** 2
-            damping = jnp.where(switches[_DAMP_LEVERAGE] > 0, 1 / jnp.maximum(leverage, 0.01) ** 2, 1.0)
-            return damping * jnp.exp(tilt(block, 1) + tilt(block, 0))
-
-        def location_problem(block: Block) -> tuple[Array, Array]:
-            location = jnp.where(switches[_IGNORE_RESPONSE] > 0, average, family.location_of(block.response))
-            return family.location_target(location, average), trust(block)
+        def location_problem(block: Block) -> tuple[Any, Any]:
+            weights = xp.exp(log_weight(block, 1) + log_weight(block, 0))
+            if xp is not np or switches[_DAMP_LEVERAGE]:
+                leverage = xp.maximum(block.designs[0].squared_lengths(), 0.01)
+                weights = weights * choose(switches[_DAMP_LEVERAGE] > 0, 1 / leverage**2, 1.0)
+            location = choose(switches[_IGNORE_RESPONSE] > 0, average, block.response)
+            return family.location_target(location, average), weights
 
         location = _least_squares(rows, 0, location_problem)
 
-        def error_sums(block: Block) -> Array:
+        def error_sums(block: Block) -> Any:
             error, unit = family.squared_error(block.response, block.predictor(0, location))
-            tilted = error * jnp.exp(tilt(block, 1))
-            return Constant().transpose(jnp.stack([block.weigh(tilted), block.weigh(unit)]))[:, 0]
+            weighted = [block.weigh(error * xp.exp(log_weight(block, 1))), block.weigh(unit)]
+            return Constant().transpose(xp.array(weighted))[..., 0]
 
         error, unit = rows.total(error_sums)
-        # An exact fit has no finite precision. A large one lets the climb show that.
-        log_precision = jnp.log(family.precision_from(unit / jnp.where(error > 0, error, 1e-20 * unit)))
+        # An exact fit has no finite precision. A large one lets the ascent show that.
+        log_precision = per_model(xp.log(family.precision_from(unit / choose(error > 0, error, 1e-20 * unit))))
 
-        def spread_problem(block: Block) -> tuple[Array, float]:
-            log_spread = (log_precision + tilt(block, 1)) / family.precision_power
+        def spread_problem(block: Block) -> tuple[Any, float]:
+            log_spread = (log_precision + log_weight(block, 1)) / family.precision_power
             return family.spread_link.from_log(log_spread), 1.0
 
-        return jnp.concatenate([location, _least_squares(rows, 1, spread_problem), *others])
+        return xp.concatenate([location, _least_squares(rows, 1, spread_problem), *others], axis=-1)
 
+
+def starts_from(family: Family, rows: Rows | HostRows, plan: Plan) -> Starts:
+    """The plan's starts: in NumPy for `HostRows`, and inside a fused program for `Rows`."""
     anchors = int(family.has_invalid_predictors)
-    points = lax.fori_loop(
+    if isinstance(rows, HostRows):
+        with np.errstate(all="ignore"):
+            recipes = _Recipes.of(family, rows)
+            points = np.array([recipes.point(recipe) for recipe in plan.recipes[: plan.used + anchors]])
+        return Starts(points[anchors:], plan.used, points[0] if anchors else np.zeros_like(points[0]))
+
+    recipes = _Recipes.of(family, rows)
+    traced = lax.fori_loop(
         np.int32(0),
         plan.used + anchors,
-        lambda index, points: points.at[index].set(one_start(jnp.asarray(plan.recipes)[index])),
+        lambda index, points: points.at[index].set(recipes.point(jnp.asarray(plan.recipes)[index])),
         jnp.zeros((len(plan.recipes), sum(rows.sizes))),
     )
     # Unused slots repeat the first start, so that a solver that takes all slots at once finds nothing new in them.
-    starts = jnp.where(np.arange(len(points) - anchors)[:, None] < plan.used, points[anchors:], points[anchors])
-    return Starts(starts, plan.used, points[0] if anchors else jnp.zeros_like(points[0]))
+    starts = jnp.where(np.arange(len(traced) - anchors)[:, None] < plan.used, traced[anchors:], traced[anchors])
+    return Starts(starts, plan.used, traced[0] if anchors else jnp.zeros_like(traced[0]))
 
 
-@Program
-def make_starts(family: Family, rows: Rows, plan: Plan) -> Starts:
-    return starts_from(Likelihood.of(family, rows), plan)
+fused_starts = Program(starts_from)
 
 
-def flat_start(family: Family, rows: Rows) -> np.ndarray:
+def flat_start(family: Family, rows: Rows | HostRows) -> np.ndarray:
     """The model with no slopes."""
     flat = np.eye(1, _SWITCHES + sum(rows.sizes[:2]), _IGNORE_RESPONSE)
     plan = Plan(np.repeat(flat, 1 + family.has_invalid_predictors, axis=0), np.int32(1), None)
-    return np.asarray(make_starts(family, rows, plan).points)[0]
+    return starts_from(family, rows if isinstance(rows, HostRows) else rows.on_host(), plan).points[0]

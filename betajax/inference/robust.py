@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from betajax.core.likelihood import evaluate
 from betajax.core.small_sample import Correction
 from betajax.data.dataset import Dataset
 from betajax.data.folds import label_groups
 from betajax.errors import DataError, FitError
 from betajax.fitting.bias import without_bias
+from betajax.fitting.objective import evaluator
 from betajax.messages.wording import counted
 from betajax.results.fit import Fit
 from betajax.results.training import Training, required
@@ -19,16 +19,15 @@ METHODS = {"correct": "bias-corrected maximum likelihood", "reduce": "bias-reduc
 _FEW_CLUSTERS = 20
 
 
-def with_less_bias(fit: Fit, kind: str) -> Fit:
+def with_less_bias(fit: Fit, kind: Any) -> Fit:
     dataset, maximum, _ = required(fit.training, "Bias correction")
     family, size = fit.schema.family, len(maximum)
-    if (point := without_bias(family, dataset.packed, maximum, reduce=kind == "reduce")) is None:
+    if (point := without_bias(family, dataset.packed, maximum, kind)) is None:
         raise FitError(
             f"There is no {METHODS[kind]} estimate within the links' range. Use fewer terms or the log link."
         )
-    value, _, curvature = map(
-        np.asarray, evaluate(family, dataset.packed.rows, point, np.float64(fit.cov == "observed"))
-    )
+    found = evaluator(family, dataset.packed)(point, float(fit.cov == "observed"))
+    value, _, curvature = found.scaled(dataset.total_weight)
     try:
         root = np.linalg.solve(np.linalg.cholesky(curvature), dataset.basis.T)
     except np.linalg.LinAlgError:

@@ -1,11 +1,9 @@
 """Wald and likelihood-ratio tests, confidence intervals, and false discovery rates."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
-from betajax.core.likelihood import normal_approximation
-from betajax.core.small_sample import Correction, Slice, constant_precision, varying_precision
+from betajax.core.likelihood import Likelihood
+from betajax.core.small_sample import Correction, constant_precision, varying_precision
 from betajax.data.dataset import Dataset
 from betajax.errors import DataError
 
@@ -24,10 +22,10 @@ def small_sample_correction(dataset: Dataset, point: np.ndarray, observed: bool)
         slope = family.precision_power * family.spread_link.dlog(point[sizes[0]])
         return constant_precision(np, rows, sizes[0], sizes, slope / bases[1][0, 0])
 
-    def slices() -> Iterator[Slice]:
-        return (Slice(*map(np.asarray, normal_approximation(family, shard, point))) for shard in packed.shards())
-
-    return varying_precision(np, rows, sizes[0], slices, bases, observed)
+    likelihood = Likelihood(family, packed.on_host())
+    with np.errstate(all="ignore"):
+        slices = [likelihood.normal_approximation(piece, point) for piece in likelihood.rows.pieces]
+    return varying_precision(np, rows, sizes[0], lambda: slices, bases, observed)
 
 
 def require_level(level: float) -> None:

@@ -4,6 +4,7 @@ import jax
 
 from betajax.errors import DataError
 from betajax.messages.wording import require_choice
+from betajax.runtime.compilation import require_usable_process
 
 DEVICES = ("auto", "cpu", "gpu")
 
@@ -11,6 +12,7 @@ DEVICES = ("auto", "cpu", "gpu")
 def local_devices(name: str) -> list[jax.Device]:
     """All of this machine's devices of that kind. "auto" prefers GPUs."""
     require_choice("device", name, DEVICES)
+    require_usable_process()
     has_gpu = jax.default_backend() == "gpu"
     if name == "gpu" and not has_gpu:
         raise DataError(

@@ -1,5 +1,6 @@
 """Row-by-row JAX functions, called on NumPy arrays of any length through one compiled shape."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,41 +12,64 @@ from jax import Array, lax
 from betajax.runtime.compilation import Program, in_one_pass
 from betajax.runtime.threads import core_count, in_pieces
 
-_WIDTH, _BLOCKS = 256, 20
-_LEAST_SHARE = 4 * _WIDTH  # that is worth a thread
-_ROWS_PER_CALL = _WIDTH * _BLOCKS
+_WIDTH = 128
+_BLOCKS = 40
+_LEAST_SHARE = 2048  # fewer rows are not worth a thread
+_ALIGNMENT = 64  # JAX reads an array with this alignment in place
+ROWS_PER_CALL = _WIDTH * _BLOCKS
 
 RowFunction = Callable[[Any, Sequence[Array], Any], Sequence[Any]]  # (static, columns, shared) to output columns
 
 
-@Program
-def by_blocks(task: tuple[RowFunction, Any], blocks: Any, used: Any, shared: Any) -> Array:
+def aligned(allocate: Callable[[int], np.ndarray], size: int) -> np.ndarray:
+    """A vector from `np.zeros` or `np.empty` that JAX can read without a copy."""
+    raw = allocate(size + _ALIGNMENT // 8)
+    first = -raw.ctypes.data % _ALIGNMENT // 8
+    return raw[first : first + size]
+
+
+@functools.partial(Program, quick=True)
+def by_blocks(task: tuple[RowFunction, Any], columns: Any, blocks_used: Any, shared: Any) -> Array:
     function, static = task
 
     @jax.jit
-    def of_block(columns: Array) -> Array:
-        outputs = function(static, list(columns), shared)
-        return jnp.stack(in_one_pass(tuple(jnp.broadcast_to(1.0 * one, (_WIDTH,)) for one in outputs)))
+    def of_block(block: Array) -> Array:
+        outputs = function(static, list(block), shared)
+        return jnp.stack(in_one_pass(tuple(jnp.broadcast_to(1.0 * output, (_WIDTH,)) for output in outputs)))
 
-    empty = jnp.zeros((_BLOCKS, *jax.eval_shape(of_block, blocks[0]).shape))
-    return lax.fori_loop(np.int32(0), used, lambda index, out: out.at[index].set(of_block(blocks[index])), empty)
+    def add_block(index: Array, results: Array) -> Array:
+        block = lax.dynamic_slice_in_dim(columns, index * _WIDTH, _WIDTH, axis=1, allow_negative_indices=False)
+        return lax.dynamic_update_slice_in_dim(
+            results, of_block(block), index * _WIDTH, 1, allow_negative_indices=False
+        )
+
+    outputs = len(jax.eval_shape(of_block, jax.ShapeDtypeStruct((len(columns), _WIDTH), columns.dtype)))
+    return lax.fori_loop(np.int32(0), blocks_used, add_block, jnp.zeros((outputs, ROWS_PER_CALL)))
+
+
+def _one_call(task: tuple[RowFunction, Any], columns: Sequence[Any], count: int, shared: Any) -> np.ndarray:
+    padded = aligned(np.empty, len(columns) * ROWS_PER_CALL).reshape(len(columns), ROWS_PER_CALL)
+    for place, column in enumerate(columns):
+        padded[place, :count] = column
+    blocks_used = -(-count // _WIDTH)
+    padded[:, count : blocks_used * _WIDTH] = padded[:, :1]
+    return np.asarray(by_blocks(task, padded, np.int32(blocks_used), shared))[:, :count]
 
 
 def over_rows(function: RowFunction, static: Any, columns: Sequence[Any], shared: Any = None) -> np.ndarray:
-    """The function's outputs as (outputs, rows). Columns may be scalars, but not all of them."""
-    columns = np.broadcast_arrays(*columns)
-    count = len(columns[0])
-    share = int(np.clip(-(-count // (core_count() * _WIDTH)) * _WIDTH, _LEAST_SHARE, _ROWS_PER_CALL))
+    """The function's outputs, on a new first axis. The columns broadcast against each other, to any shape."""
+    task = (function, static)
+    shape = np.broadcast(*columns).shape
+    if len(shape) == 1 and shape[0] <= _LEAST_SHARE:
+        return _one_call(task, columns, shape[0], shared).copy()
 
-    def of_part(rows: slice) -> np.ndarray:
-        size = len(columns[0][rows])
-        padded = np.zeros((len(columns), _ROWS_PER_CALL))
-        for into, column in zip(padded, columns, strict=True):
-            into[:size] = column[rows]
-        used = -(-size // _WIDTH)
-        padded[:, size : used * _WIDTH] = padded[:, :1]
-        blocks = padded.reshape(-1, _BLOCKS, _WIDTH).swapaxes(0, 1)
-        found = np.asarray(by_blocks((function, static), blocks, np.int32(used), shared))
-        return found[:used].swapaxes(0, 1).reshape(found.shape[1], -1)[:, :size]
+    flat = [np.broadcast_to(column, shape).reshape(-1) for column in columns]
+    count = len(flat[0])
 
-    return in_pieces(of_part, count, share)
+    def of_piece(rows: slice) -> np.ndarray:
+        piece = [column[rows] for column in flat]
+        return _one_call(task, piece, len(piece[0]), shared)
+
+    share = min(max(-(-count // core_count()), _LEAST_SHARE), ROWS_PER_CALL)
+    outputs = np.require(in_pieces(of_piece, count, share), requirements="W")
+    return outputs.reshape(len(outputs), *shape)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
+import jax
 import numpy as np
 
 Item = TypeVar("Item")
@@ -46,12 +47,13 @@ def in_pieces(function: Callable[[slice], np.ndarray], count: int, size: int = C
     return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=-1)
 
 
-def sum_on_cores(function: Callable[[Item], Sequence[Any]], items: Sequence[Item]) -> list[np.ndarray]:
-    """The sum of each of the function's outputs. They are added as they come, always in the same order."""
+def sum_on_cores(function: Callable[[Item], Result], items: Sequence[Item]) -> Result:
+    """The sum of the function's results, which are pytrees of NumPy arrays. They are always added in the same order."""
+    if len(items) == 1:
+        return function(items[0])
 
-    def total(parts: Iterable[Sequence[Any]]) -> list[np.ndarray]:
-        arrays = ([*map(np.asarray, part)] for part in parts)
-        return functools.reduce(lambda sums, more: list(map(np.add, sums, more)), arrays)
+    def total(parts: Iterable[Result]) -> Result:
+        return functools.reduce(functools.partial(jax.tree.map, np.add), parts)
 
     shares = [items[first :: core_count()] for first in range(min(core_count(), len(items)))]
     return total(map_on_cores(lambda share: total(map(function, share)), shares))

@@ -1,4 +1,4 @@
-"""optax's L-BFGS with backtracking, alone or as a direction for `climb`, which preconditions and verifies it."""
+"""optax's L-BFGS with backtracking, alone or as a direction for `ascend`, which preconditions and verifies it."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -9,8 +9,9 @@ import numpy as np
 import optax
 from jax import Array, lax
 
+from betajax.core.matrices import solve_lower
 from betajax.solvers.ascent import first_fraction, gains_enough, shrinkage
-from betajax.solvers.base import DECREMENT_TOLERANCE, NewtonStep, Objective, solve_lower
+from betajax.solvers.base import DECREMENT_TOLERANCE, NewtonStep, Objective
 
 _EVALUATIONS_PER_RUN = 40
 _MEMORY = 10
@@ -73,6 +74,6 @@ def lbfgs_direction(
         return reached, solve_lower(newton.factor, gradient)
 
     run = run_lbfgs(whitened, value, newton.step @ newton.factor, noise, DECREMENT_TOLERANCE, _EVALUATIONS_PER_RUN)
-    # The run has searched its own lines. If it could not move, `climb` takes over with the step that is left.
+    # The run has searched its own lines. If it could not move, `ascend` takes over with the step that is left.
     moved = jnp.any(run.position != 0)
     return unwhiten(jnp.where(moved, run.position, run.step)), jnp.where(moved, 0.0, run.slope)

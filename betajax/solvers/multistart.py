@@ -1,6 +1,7 @@
-"""Climb from several starts, and keep each maximum once."""
+"""Ascend from several starts, and keep each maximum once."""
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,90 +10,99 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from betajax.core.likelihood import Evaluation
-from betajax.runtime.compilation import Program
-from betajax.solvers.ascent import Climb, advance, climb, newton_direction
-from betajax.solvers.base import Objective, Outcome, Policy, Status, enters_known_basin
+from betajax.runtime.backend import on_host, stacked
+from betajax.solvers.ascent import Ascent, ascend, newton_direction
+from betajax.solvers.base import Estimate, Objective, Policy, Status, enters_basin
 
 
 class Starts(NamedTuple):
-    points: Any  # (capacity, parameters)
-    used: Any  # how many of them to climb from
+    points: Any  # (capacity, parameters); on the host, axes of models may lie between the two
+    used: Any  # how many of them to ascend from
     anchor: Any  # a point where the objective is finite
 
-    def no_outcomes(self, xp: Any) -> Outcome:
-        capacity, size = self.points.shape
-        return Outcome(
-            xp.zeros((capacity, size)),
-            xp.full(capacity, -np.inf, float),
-            xp.zeros((capacity, size, size)),
-            xp.full(capacity, Status.UNUSED.value, np.int32),
-            xp.zeros(capacity, np.int32),
-        )
+
+def _collect(starts: Starts, estimate_from: Callable[[Array, Estimate], Estimate]) -> Estimate:
+    """In a fused program, gather the estimates in turn, and show each start those that came before it."""
+    capacity, size = starts.points.shape
+    none_yet = Estimate(
+        point=jnp.zeros((capacity, size)),
+        value=jnp.full(capacity, -np.inf, float),
+        factor=jnp.zeros((capacity, size, size)),
+        status=jnp.full(capacity, Status.UNUSED.value, np.int32),
+        evaluations=jnp.zeros(capacity, np.int32),
+    )
+
+    def record(index: Array, known: Estimate) -> Estimate:
+        store = functools.partial(lax.dynamic_update_index_in_dim, index=index, axis=0)
+        return jax.tree.map(store, known, estimate_from(index, known))
+
+    return lax.fori_loop(np.int32(0), starts.used, record, none_yet)
 
 
-def _collect(starts: Starts, outcome_of: Callable[[Array, Outcome], Outcome]) -> Outcome:
-    """Gather outcomes in turn, showing each start those that came before it."""
+def _search_on_host(objective: Objective, starts: Starts, policy: Policy) -> Estimate:
+    estimates: list[Estimate] = []
+    maxima: list[Estimate] = []
 
-    def record(index: Array, known: Outcome) -> Outcome:
-        return jax.tree.map(
-            lambda all_, one: lax.dynamic_update_index_in_dim(all_, one, index, 0), known, outcome_of(index, known)
-        )
+    def in_known_basin(point: np.ndarray, step: np.ndarray) -> Any:
+        entered = (enters_basin(known, point, step, policy.basin_parameters) for known in maxima)
+        return functools.reduce(operator.or_, entered, np.False_)
 
-    return lax.fori_loop(np.int32(0), starts.used, record, starts.no_outcomes(jnp))
-
-
-def search_by_newton(objective: Objective, starts: Starts, policy: Policy) -> Outcome:
-    """One start after another, so that each can stop on entering a basin that an earlier one found."""
-
-    def outcome_of(index: Array, known: Outcome) -> Outcome:
-        start = Climb.begin(lax.dynamic_index_in_dim(starts.points, index, keepdims=False), starts.anchor, policy)
-        return climb(objective, newton_direction, start, policy, known)
-
-    return _collect(starts, outcome_of)
+    for start in starts.points[: starts.used]:
+        state = Ascent.begin(start, starts.anchor, policy, factor=np.float64(0))
+        estimate = ascend(objective, newton_direction, state, policy, in_known_basin)
+        estimates.append(estimate)
+        if (estimate.status == Status.CONVERGED.value).any():
+            maxima.append(estimate)
+    return stacked(_with_factors(estimates))
 
 
-@Program
-def advance_by_newton(policy: Policy, state: Climb, found: Evaluation, known: Outcome) -> Climb:
-    return advance(policy, newton_direction, state, found, known)
+def _with_factors(estimates: list[Estimate]) -> list[Estimate]:
+    """A start that never moved has no factor. It gets zeros in the form of the others' factors."""
+    factors = [estimate.factor for estimate in estimates if not np.isscalar(estimate.factor)]
+    if len(factors) == len(estimates):
+        return estimates
+    point = estimates[0].point
+    zeros = jax.tree.map(np.zeros_like, factors[0]) if factors else np.zeros((*point.shape, point.shape[-1]))
+    return [estimate._replace(factor=zeros) if np.isscalar(estimate.factor) else estimate for estimate in estimates]
 
 
-def search_from_host(evaluate: Callable[[Any, Any], Evaluation], starts: Starts, policy: Policy) -> Outcome:
-    """`search_by_newton` with its loops in Python, for an objective that is spread over threads or devices."""
-    starts, known = jax.device_get(starts), starts.no_outcomes(np)
-    for index in range(starts.used):
-        state = Climb.begin(starts.points[index], starts.anchor, policy)
-        while state.running:
-            found = evaluate(state.trial, state.exactness)
-            state = jax.tree.map(np.asarray, advance_by_newton(policy, state, found, known))
-        for field, value in zip(known, state.outcome, strict=True):
-            field[index] = value
-    return known
+def search_by_newton(objective: Objective, starts: Starts, policy: Policy) -> Estimate:
+    """One start after another, so that each can stop on entering a basin that an earlier one found.
+
+    With NumPy starts the loops run in Python, and the objective must return NumPy arrays.
+    """
+    if on_host(starts.points):
+        with np.errstate(all="ignore"):
+            return _search_on_host(objective, starts, policy)
+
+    def estimate_from(index: Array, known: Estimate) -> Estimate:
+        def in_known_basin(point: Array, step: Array) -> Array:
+            return jnp.any(enters_basin(known, point, step, policy.basin_parameters))
+
+        start = lax.dynamic_index_in_dim(starts.points, index, keepdims=False)
+        state = Ascent.begin(start, starts.anchor, policy, np.eye(len(start)))
+        return ascend(objective, newton_direction, state, policy, in_known_basin)
+
+    return _collect(starts, estimate_from)
 
 
-def search_by_lbfgs(objective: Objective, starts: Starts, policy: Policy) -> Outcome:
-    """All starts at once."""
+def search_by_lbfgs(objective: Objective, starts: Starts, policy: Policy) -> Estimate:
+    """All starts at once, in a fused program."""
     from betajax.solvers.lbfgs import lbfgs_direction  # optax is slow to import
 
     direction = functools.partial(lbfgs_direction, objective)
 
-    def climb_from(point: Array) -> Outcome:
-        return climb(objective, direction, Climb.begin(point, starts.anchor, policy), policy, None)
+    def ascend_from(start: Array) -> Estimate:
+        return ascend(objective, direction, Ascent.begin(start, starts.anchor, policy, np.eye(len(start))), policy)
 
-    ends = jax.vmap(climb_from)(starts.points)
+    ends = jax.vmap(ascend_from)(starts.points)
 
-    def outcome_of(index: Array, known: Outcome) -> Outcome:
-        end: Outcome = jax.tree.map(lambda field: field[index], ends)
-        repeated = (end.status == Status.CONVERGED) & enters_known_basin(known, end.point, jnp.zeros_like(end.point))
+    def estimate_from(index: Array, known: Estimate) -> Estimate:
+        end = ends.at(index)
+        repeated = (end.status == Status.CONVERGED) & jnp.any(enters_basin(known, end.point, jnp.zeros_like(end.point)))
         return end._replace(status=jnp.where(repeated, np.int32(Status.MERGED), end.status))
 
-    return _collect(starts, outcome_of)
+    return _collect(starts, estimate_from)
 
 
 SEARCHES = {"newton": search_by_newton, "lbfgs": search_by_lbfgs}
-
-
-def log_mass(loglik: Any, factor: Any) -> Any:
-    """The log of the likelihood's volume around a maximum, up to a constant: loglik - ½ ln det(curvature)."""
-    xp = factor.__array_namespace__()
-    return loglik - xp.log(factor.diagonal(axis1=-2, axis2=-1)).sum(axis=-1)

@@ -119,7 +119,7 @@ def test_every_program_lowers_for_cuda(monkeypatch):
     def lower_too(self, *args):
         if self not in lowered or self.__name__ == "search_rows":
             with jax.enable_x64(True):
-                text = self.jitted.trace(*args).lower(lowering_platforms=("cuda",)).as_text()
+                text = self.jitted(args[0]).trace(*args[1:]).lower(lowering_platforms=("cuda",)).as_text()
             assert "lapack" not in text
             assert "callback" not in text  # no host round trip
             lowered.add(self)

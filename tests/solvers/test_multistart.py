@@ -14,8 +14,8 @@ from betajax.solvers.multistart import SEARCHES, Starts
 
 
 def search(optimizer, function, points, anchor=(0.5, 0.5)):
-    def evaluate(point, exactness):
-        curvature = -exactness * jax.hessian(function)(point) + (1 - exactness) * 10 * jnp.eye(2)
+    def evaluate(point, observed):
+        curvature = -observed * jax.hessian(function)(point) + (1 - observed) * 10 * jnp.eye(2)
         return Evaluation(*jax.value_and_grad(function)(point), curvature)
 
     objective = Objective(evaluate, jax.value_and_grad(function))

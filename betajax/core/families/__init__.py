@@ -1,6 +1,7 @@
 """The families, by name."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 from betajax.core.families.base import Family, RowTerms, Support
 from betajax.core.families.beta import Beta
@@ -12,7 +13,11 @@ from betajax.errors import DataError
 from betajax.messages import limits
 from betajax.messages.wording import require_choice, require_whole
 
-__all__ = ["FAMILIES", "Family", "RowTerms", "Support", "make_family"]
+__all__ = ["FAMILIES", "Family", "FamilyName", "Link", "PrecisionLink", "RowTerms", "Support", "make_family"]
+
+FamilyName = Literal["beta", "extended-beta", "ordered-beta", "inflated-beta", "logit-normal", "gaussian"]
+Link = Literal["logit", "probit", "cloglog", "loglog", "cauchit", "log", "identity"]
+PrecisionLink = Literal["log", "identity", "sqrt"]
 
 FAMILIES: dict[str, type[Family]] = {
     family.name: family for family in (Beta, LogitNormal, Gaussian, ExtendedBeta, OrderedBeta, InflatedBeta)

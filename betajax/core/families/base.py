@@ -1,22 +1,22 @@
 """What a family must supply. A family knows one row; it never sees a design."""
 
 import enum
-import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from betajax.core.links import POSITIVE_LINKS, Positive, PositiveLink
+from betajax.core.row_kernel import pairs_of, row_derivatives
 from betajax.errors import DataError
 from betajax.messages.wording import require_choice
-from betajax.runtime.rowwise import over_rows
+from betajax.runtime.backend import namespace
 
 Predictors = Sequence[np.ndarray]
+Average = Callable[[Callable[[Any], Any]], Any]  # from a function of the response to its mean over the rows
 ROUNDING_CURVATURE = 1e-11  # per row
 NEVER = 1e30  # log odds against an outcome that cannot occur: infinite in effect, but with finite derivatives
 
@@ -25,10 +25,6 @@ class Support(enum.Enum):
     OPEN_INTERVAL = enum.auto()  # strictly between the bounds, which default to 0 and 1
     CLOSED_INTERVAL = enum.auto()  # a density between the bounds, and probabilities on them
     REAL_LINE = enum.auto()  # anything; within the bounds if the user gives them
-
-
-def pairs_of(count: int) -> list[tuple[int, int]]:
-    return list(itertools.combinations_with_replacement(range(count), 2))
 
 
 class RowTerms(NamedTuple):
@@ -154,6 +150,10 @@ class Family(ABC):
     def plain_log_density(self, y: Array, predictors: Sequence[Array]) -> Array:
         """The textbook formula, sharing no code with `row_terms`, for `check_gradients` to differentiate."""
 
+    def nearest_valid(self, y: Array, predictors: Sequence[Array]) -> tuple[Sequence[Array], Any]:
+        """For training by gradients: predictors at which `row_terms` is finite, and whether its value is the truth."""
+        return predictors, True
+
     @property
     def has_bias_formula(self) -> bool:
         return False
@@ -162,30 +162,30 @@ class Family(ABC):
         """With a bias formula: the excess at (0, 0) and (0, 1) over the first score, and at (1, 1) over the second."""
         raise NotImplementedError
 
-    # Starting values, in JAX.
+    # Starting values, for NumPy and JAX arrays alike.
 
     @abstractmethod
-    def location_of(self, response: Any) -> Array:
+    def location_of(self, y: Any) -> Any:
         """The response on the scale on which it is averaged."""
 
     @abstractmethod
-    def location_target(self, location: Array, average: Array) -> Array:
+    def location_target(self, location: Any, average: Any) -> Any:
         """A finite value of the first predictor that would reproduce `location` or come near it."""
 
     @abstractmethod
-    def squared_error(self, response: Any, eta: Array) -> tuple[Array, Any]:
+    def squared_error(self, location: Any, eta: Any) -> tuple[Any, Any]:
         """The squared residual, and the part of its expectation that does not depend on the precision."""
 
-    def precision_from(self, inverse_dispersion: Array) -> Array:
+    def precision_from(self, inverse_dispersion: Any) -> Any:
         """The precision, given the ratio of the sums of `squared_error`'s second and first values."""
         return inverse_dispersion
 
-    def start_weights(self, response: Any) -> Any:
+    def start_weights(self, y: Any) -> Any:
         """How much each row says about the location and the spread, or None if all say the same."""
         return None
 
-    def other_targets(self, response: Any, average: Callable[[Any], Array]) -> tuple[Any, ...]:
-        """A starting value for each predictor after the second. `average` takes the mean over the rows."""
+    def other_targets(self, average: Average) -> tuple[Any, ...]:
+        """A starting value for each predictor after the second."""
         return ()
 
     @property
@@ -206,13 +206,13 @@ class Family(ABC):
     def log_density(self, y: np.ndarray, predictors: Predictors) -> np.ndarray:
         """On a bound of a closed interval, the log-probability."""
         possible = self.supports(y)
-        values = over_rows(_log_density, self, [np.where(possible, y, 0.5), *predictors])[0]
+        values = row_derivatives(self, np.where(possible, y, 0.5), predictors).loglik
         return np.where(~possible | (values < -NEVER / 2), -np.inf, values)
 
     def scores(self, y: np.ndarray, predictors: Predictors) -> tuple[np.ndarray, np.ndarray]:
         """The scores as (predictors, rows), and each row's information about its first predictor."""
-        found = over_rows(_scores, self, [y, *predictors])
-        return found[:-1], found[-1]
+        found = row_derivatives(self, y, predictors, observed=0.0)
+        return np.asarray(found.scores), found.curvatures[0, 0]
 
     def normal_score(self, y: np.ndarray, predictors: Predictors) -> np.ndarray:
         """The normal quantile of the CDF. Override it to resolve the upper tail beyond 8 standard deviations."""
@@ -257,15 +257,7 @@ def normal_quantile(below: np.ndarray, above: np.ndarray | None = None) -> np.nd
     return np.where(below < above, 1, -1) * ndtri(np.maximum(np.minimum(below, above), np.finfo(float).tiny))
 
 
-def _scores(family: Family, columns: Sequence[Array], _: None) -> list[Array]:
-    terms = family.row_terms(family.prepare(columns[0]), columns[1:])
-    return [*terms.score, terms.information[0, 0]]
-
-
-def _log_density(family: Family, columns: Sequence[Array], _: None) -> list[Array]:
-    return [family.row_terms(family.prepare(columns[0]), columns[1:]).loglik]
-
-
-def pulled_inside(y: Array, average: Array) -> Array:
+def pulled_inside(y: Any, average: Any) -> Any:
     """For starting values only: keep extreme responses from dominating least squares on the link scale."""
-    return jnp.clip(y, 1e-3 * average, 1 - 1e-3 * (1 - average))
+    xp = namespace(y, average)
+    return xp.minimum(xp.maximum(y, 1e-3 * average), 1 - 1e-3 * (1 - average))

@@ -19,6 +19,7 @@ from betajax.core.special import (
     log_of_positive,
     log_ratio,
 )
+from betajax.runtime.backend import namespace
 from betajax.runtime.threads import elementwise_on_cores
 
 
@@ -117,20 +118,20 @@ class Beta(Family):
         normaliser, a, b = self.plain_shapes(predictors)
         return normaliser + (a - 1) * jnp.log(y) + (b - 1) * jnp.log1p(-y)
 
-    def location_of(self, response: Response) -> Array:
-        return response.y
+    def location_of(self, y: Any) -> Any:
+        return y
 
-    def location_target(self, location: Array, average: Array) -> Array:
+    def location_target(self, location: Any, average: Any) -> Any:
         inside = pulled_inside(location, average)
         return MEAN_LINKS[self.link].forward(inside, 1 - inside)
 
-    def squared_error(self, response: Response, eta: Array) -> tuple[Array, Array]:
+    def squared_error(self, location: Any, eta: Any) -> tuple[Any, Any]:
         mu, nu = MEAN_LINKS[self.link].inverse(eta)
-        return (self.location_of(response) - mu) ** 2, jnp.abs(mu * nu)
+        return (location - mu) ** 2, abs(mu * nu)
 
-    def precision_from(self, inverse_dispersion: Array) -> Array:
+    def precision_from(self, inverse_dispersion: Any) -> Any:
         # The moment estimate subtracts 1, which can leave it negative.
-        return jnp.maximum(inverse_dispersion - 1, 0.2 * inverse_dispersion)
+        return namespace(inverse_dispersion).maximum(inverse_dispersion - 1, 0.2 * inverse_dispersion)
 
     @property
     def has_one_peak(self) -> bool:

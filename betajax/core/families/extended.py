@@ -3,7 +3,7 @@
 Densities, masses, the CDF and the moments all reduce to one integral over u; docs/mathematics.md derives that.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from betajax.core.families.base import Family, Predictors, RowTerms, pairs_of
+from betajax.core.families.base import Average, Family, Predictors, RowTerms, pairs_of
 from betajax.core.families.beta import Expansion
 from betajax.core.families.point_masses import ClosedBeta, InflatedBeta
 from betajax.core.roots import invert_cdf
@@ -129,7 +129,7 @@ class ExtendedBeta(ClosedBeta):
     def limit(self) -> Family:
         return NoExceedance(self.link, self.precision_link, masses=(False, False))
 
-    def other_targets(self, response: Any, average: Callable[[Any], Array]) -> tuple[Any, ...]:
+    def other_targets(self, average: Average) -> tuple[Any, ...]:
         return (_FIRST_EXCEEDANCE,)
 
     def row_terms(self, response: Any, predictors: Sequence[Array]) -> RowTerms:

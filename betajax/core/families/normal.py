@@ -14,7 +14,7 @@ from betajax.core.families.base import Family, Predictors, RowTerms, Support, pu
 from betajax.core.links import MEAN_LINKS
 from betajax.core.quadrature import transformed_normal_moments
 from betajax.core.special import LOG_2PI
-from betajax.runtime.rowwise import over_rows
+from betajax.runtime.backend import namespace
 
 
 class Response(NamedTuple):
@@ -61,14 +61,8 @@ class Normal(Family):
     def _plain_normal(self, value: Array, centre: Array, zeta: Array) -> Array:
         return jax.scipy.stats.norm.logpdf(value, centre, plain.SPREADS[self.precision_link](zeta))
 
-    def location_of(self, response: Response) -> Array:
-        return response.value
-
-    def location_target(self, location: Array, average: Array) -> Array:
+    def location_target(self, location: Any, average: Any) -> Any:
         return location
-
-    def squared_error(self, response: Response, eta: Array) -> tuple[Array, float]:
-        return (response.value - self._centre(eta)[0]) ** 2, 1.0
 
     @property
     def is_linear_normal(self) -> bool:
@@ -102,12 +96,9 @@ class Normal(Family):
         return self._response_at(predictors[0], self._sigma(predictors) * generator.normal(size=len(predictors[0])))
 
 
-def _forward(link: str, columns: Sequence[Array], _: None) -> list[Array]:
-    return [MEAN_LINKS[link].forward(columns[0], 1 - columns[0])]
-
-
-def to_link_scale(link: str, y: np.ndarray) -> np.ndarray:
-    return y if link == "identity" else over_rows(_forward, link, [np.ravel(y)])[0].reshape(np.shape(y))
+def to_link_scale(link: str, y: Any) -> Any:
+    with np.errstate(all="ignore"):  # a bound maps to infinity
+        return y if link == "identity" else MEAN_LINKS[link].forward(y, 1 - y)
 
 
 class LogitNormal(Normal):
@@ -125,6 +116,12 @@ class LogitNormal(Normal):
     def plain_log_density(self, y: Array, predictors: Sequence[Array]) -> Array:
         value, derivative = jax.jvp(plain.TRANSFORMS[self.link], (y,), (jnp.ones_like(y),))
         return self._plain_normal(value, *predictors) + jnp.log(derivative)
+
+    def location_of(self, y: Any) -> Any:
+        return to_link_scale(self.link, y)
+
+    def squared_error(self, location: Any, eta: Any) -> tuple[Any, float]:
+        return (location - eta) ** 2, 1.0
 
     def _response_at(self, eta: np.ndarray, deviation: Any) -> np.ndarray:
         return MEAN_LINKS[self.link].inverse(eta + deviation)[0]
@@ -167,14 +164,21 @@ class Gaussian(Normal):
     def plain_log_density(self, y: Array, predictors: Sequence[Array]) -> Array:
         return self._plain_normal(y, plain.MEANS[self.link](predictors[0])[0], predictors[1])
 
-    def location_target(self, location: Array, average: Array) -> Array:
+    def location_of(self, y: Any) -> Any:
+        return y
+
+    def squared_error(self, location: Any, eta: Any) -> tuple[Any, float]:
+        return (location - self._response_at(eta, 0.0)) ** 2, 1.0
+
+    def location_target(self, location: Any, average: Any) -> Any:
         if self.link == "identity":
             return location
+        xp = namespace(location, average)
         link = MEAN_LINKS[self.link]
         if link.onto_unit_interval:
-            inside = pulled_inside(location, jnp.clip(average, 1e-6, 1 - 1e-6))
+            inside = pulled_inside(location, xp.clip(average, 1e-6, 1 - 1e-6))
         else:
-            inside = jnp.maximum(location, 1e-2 * jnp.abs(average))
+            inside = xp.maximum(location, 1e-2 * abs(average))
         return link.forward(inside, 1 - inside)
 
     @property

@@ -1,7 +1,7 @@
 """Beta families with mass on the bounds: what they share, and the two that are a beta between two point masses."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
@@ -10,10 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from betajax.core.families.base import NEVER, ROUNDING_CURVATURE, Family, Predictors, RowTerms, Support
+from betajax.core.families.base import NEVER, ROUNDING_CURVATURE, Average, Family, Predictors, RowTerms, Support
 from betajax.core.families.beta import Beta, Response
 from betajax.core.links import MEAN_LINKS
 from betajax.core.special import fast_log
+from betajax.runtime.backend import namespace
 
 _LOGIT = MEAN_LINKS["logit"]
 _START_ON_A_BOUND = 0.05
@@ -51,8 +52,8 @@ class ClosedBeta(Beta):
         low, high = y <= 0, y >= 1
         return Bounded(self.beta.prepare(jnp.where(low | high, 0.5, y)), low.astype(y.dtype), high.astype(y.dtype))
 
-    def location_of(self, response: Any) -> Array:
-        return response.interior.y + (0.5 - _START_ON_A_BOUND) * (response.high - response.low)
+    def location_of(self, y: Any) -> Any:
+        return y + _START_ON_A_BOUND * (y <= 0) - _START_ON_A_BOUND * (y >= 1)
 
 
 class BetaBetweenMasses(ClosedBeta):
@@ -171,10 +172,20 @@ class OrderedBeta(BetaBetweenMasses):
         middle = logistic(eta - low) * logistic(high - eta) * -xp.expm1(low - high)
         return logistic(low - eta), xp.where(low < high, middle, np.nan), logistic(eta - high)
 
-    def other_targets(self, response: Any, average: Callable[[Any], Array]) -> tuple[Array, ...]:
-        centre = average(self.location_of(response))
-        eta, shares = self.location_target(centre, centre), (average(response.low), 1 - average(response.high))
-        return self._present([eta + _LOGIT.forward(share, 1 - share) for share in shares])
+    def nearest_valid(self, y: Array, predictors: Sequence[Array]) -> tuple[Sequence[Array], Any]:
+        """Cutpoints that are not in order move a unit apart, except for one that the row's bound depends on."""
+        if not all(self.masses):
+            return predictors, True
+        eta, zeta, lower, upper = predictors
+        shift = jax.lax.stop_gradient(jnp.where(lower < upper, 0, lower - upper + 1))
+        is_valid = jnp.where(self.is_density_at(y), lower < upper, lower <= upper)
+        return [eta, zeta, lower - jnp.where(y > 0.5, shift, 0), upper + jnp.where(y > 0.5, 0, shift)], is_valid
+
+    def other_targets(self, average: Average) -> tuple[Any, ...]:
+        centre = average(self.location_of)
+        eta = self.location_target(centre, centre)
+        shares_below = (average(lambda y: y <= 0), average(lambda y: y < 1))
+        return self._present([eta + _LOGIT.forward(share, 1 - share) for share in shares_below])
 
 
 class InflatedBeta(BetaBetweenMasses):
@@ -199,8 +210,10 @@ class InflatedBeta(BetaBetweenMasses):
         total = xp.logaddexp(0, xp.logaddexp(low, high))
         return xp.exp(low - total), xp.exp(-total), xp.exp(high - total)
 
-    def start_weights(self, response: Any) -> Any:
-        return response.inside + 1e-6
+    def start_weights(self, y: Any) -> Any:
+        return self.is_density_at(y) + 1e-6
 
-    def other_targets(self, response: Any, average: Callable[[Any], Array]) -> tuple[Array, ...]:
-        return self._present([jnp.log(average(one) / average(response.inside)) for one in response[1:]])
+    def other_targets(self, average: Average) -> tuple[Any, ...]:
+        inside = average(self.is_density_at)
+        on_bounds = (average(lambda y: y <= 0), average(lambda y: y >= 1))
+        return self._present([namespace(inside).log(share / inside) for share in on_bounds])

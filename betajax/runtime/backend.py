@@ -1,0 +1,120 @@
+"""Array operations that work on NumPy and JAX arrays alike, so that each rule is written once.
+
+With NumPy arrays, code runs at once on the host. With JAX arrays, the same code is traced into a compiled program.
+JAX adds an axis of models with `vmap`. On the host, models are simply leading axes, which every function here allows.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+State = TypeVar("State")
+
+_HOST_TYPES = (np.ndarray, np.generic, float, int)
+
+
+def on_host(*arrays: Any) -> bool:
+    """Whether none of the arrays belongs to JAX."""
+    for array in arrays:  # noqa: SIM110  (a generator would double the time of this very frequent call)
+        if not isinstance(array, _HOST_TYPES):
+            return False
+    return True
+
+
+def namespace(*arrays: Any) -> Any:
+    """`numpy` or `jax.numpy`, whichever suits the arrays."""
+    return np if on_host(*arrays) else jnp
+
+
+def choose(condition: Any, if_true: Any, if_false: Any) -> Any:
+    """Like `where`, with one condition per model: it covers all trailing axes of the values."""
+    if isinstance(condition, np.bool_ | bool):
+        chosen = if_true if condition else if_false
+        return np.float64(chosen) if type(chosen) is float else chosen
+    missing_axes = max(np.ndim(if_true), np.ndim(if_false)) - condition.ndim
+    if condition.ndim and missing_axes > 0:
+        condition = condition.reshape(*condition.shape, *[1] * missing_axes)
+    return namespace(condition, if_true, if_false).where(condition, if_true, if_false)
+
+
+def per_model(values: Any) -> Any:
+    """One number per model, shaped to broadcast against each model's vector."""
+    return values[..., None] if getattr(values, "ndim", 0) else values
+
+
+def dot(left: Any, right: Any) -> Any:
+    """The inner product over the last axis."""
+    if left.ndim == 1 and right.ndim == 1:
+        return left @ right
+    return (left * right).sum(axis=-1)
+
+
+def vector_times(vector: Any, matrix: Any) -> Any:
+    """vectorᵀ matrix, where the models may share the matrix or each have their own."""
+    if matrix.ndim == 2:
+        return vector @ matrix
+    return (vector[..., None, :] @ matrix)[..., 0, :]
+
+
+def while_loop(is_running: Callable[[State], Any], step: Callable[[State], State], state: State, host: bool) -> State:
+    """Repeat `step` until no model is running. A model that has stopped keeps its state."""
+    if not host:
+        return lax.while_loop(is_running, step, state)
+    while (running := is_running(state)).any():
+        following = step(state)
+        state = following if running.all() else jax.tree.map(functools.partial(choose, running), following, state)
+    return state
+
+
+def stacked(items: list[State]) -> State:
+    """Several states on the host as one, with a new leading axis."""
+    return jax.tree.map(lambda *fields: np.array(fields), *items)
+
+
+@functools.cache
+def _lapack() -> Any:
+    from scipy.linalg import lapack
+
+    return lapack
+
+
+def cholesky(matrix: Any) -> Any:
+    """The lower Cholesky factor. It holds NaN if the matrix is not positive definite."""
+    if not on_host(matrix):
+        return lax.linalg.cholesky(matrix, symmetrize_input=False)
+    if matrix.ndim == 2:
+        if not matrix.size:
+            return matrix
+        factor, failed = _lapack().dpotrf(matrix, lower=True)
+        return np.full(matrix.shape, np.nan) if failed else factor
+    # NumPy's own routine would refuse all models if one of them failed.
+    factor = np.zeros(matrix.shape)
+    for column in range(matrix.shape[-1]):
+        known = factor[..., column:, :column] @ factor[..., column, :column, None]
+        remainder = matrix[..., column:, column] - known[..., 0]
+        pivot = np.sqrt(np.where(remainder[..., :1] > 0, remainder[..., :1], np.nan))
+        factor[..., column:, column] = remainder / pivot
+    return factor
+
+
+def solve_triangular(factor: Any, right: Any, *, transposed: bool = False) -> Any:
+    """Solve L X = right, or Lᵀ X = right, for a lower triangular L and a matrix `right`."""
+    if not on_host(factor, right):
+        return lax.linalg.triangular_solve(factor, right, left_side=True, lower=True, transpose_a=transposed)
+    if factor.ndim == 2:
+        if not factor.size:
+            return right
+        solution, singular = _lapack().dtrtrs(factor, right, lower=True, trans=transposed)
+        return np.full(right.shape, np.nan) if singular else solution
+    size = factor.shape[-1]
+    system = factor.swapaxes(-1, -2) if transposed else factor
+    solution = np.zeros((*factor.shape[:-1], right.shape[-1]))
+    for row in reversed(range(size)) if transposed else range(size):
+        known = vector_times(system[..., row, :], solution)
+        solution[..., row, :] = (right[..., row, :] - known) / system[..., row, row, None]
+    return solution
