@@ -50,7 +50,7 @@ class Dense(NamedTuple):
         return vectors @ self.columns.mT
 
     def squared_lengths(self) -> Any:
-        return np.ones(self.terms) @ self.columns**2
+        return np.ones(self.terms, self.columns.dtype) @ self.columns**2
 
 
 class Constant(NamedTuple):

@@ -147,7 +147,7 @@ def test_the_default_integral_is_converged_on_clarity():
 
     fit = bj.Model("y ~ haspi + hearing_loss + volume | haspi", data("clarity_cpc1.csv")).fit()
     dataset, point, _ = fit.training
-    value, gradient, curvature = map(np.asarray, by_autodiff(fit.schema.family, dataset.packed.rows, point))
+    value, gradient, curvature = by_autodiff(dataset, point)
     assert value == pytest.approx(fit.loglik, abs=1e-5)
     assert np.sqrt(gradient @ np.linalg.solve(curvature, gradient)) < 1e-5
     assert isinstance(fit.coef["exceedance"], pd.Series)
