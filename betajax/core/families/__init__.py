@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from betajax.core.families.base import Family, RowTerms, Support
+from betajax.core.families.base import Family, Predictor, Role, RowTerms, Support
 from betajax.core.families.beta import Beta
 from betajax.core.families.extended import ExtendedBeta
 from betajax.core.families.laguerre import LaguerreBeta
@@ -13,7 +13,18 @@ from betajax.errors import DataError
 from betajax.messages import limits
 from betajax.messages.wording import require_choice, require_whole
 
-__all__ = ["FAMILIES", "Family", "FamilyName", "Link", "PrecisionLink", "RowTerms", "Support", "make_family"]
+__all__ = [
+    "FAMILIES",
+    "Family",
+    "FamilyName",
+    "Link",
+    "PrecisionLink",
+    "Predictor",
+    "Role",
+    "RowTerms",
+    "Support",
+    "make_family",
+]
 
 FamilyName = Literal["beta", "extended-beta", "ordered-beta", "inflated-beta", "logit-normal", "gaussian"]
 Link = Literal["logit", "probit", "cloglog", "loglog", "cauchit", "log", "identity"]

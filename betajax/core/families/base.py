@@ -25,6 +25,26 @@ class Support(enum.Enum):
     OPEN_INTERVAL = enum.auto()  # strictly between the bounds, which default to 0 and 1
     CLOSED_INTERVAL = enum.auto()  # a density between the bounds, and probabilities on them
     REAL_LINE = enum.auto()  # anything; within the bounds if the user gives them
+    DISCRETE = enum.auto()  # a probability at every value, from one bound to the other
+
+
+class Role(enum.Enum):
+    """What a linear predictor does. A family has one location and at most one spread."""
+
+    LOCATION = enum.auto()
+    SPREAD = enum.auto()  # a precision or a scale
+    OTHER = enum.auto()
+
+
+class Predictor(NamedTuple):
+    """A family's declaration of one linear predictor. Users know it as the submodel of this name."""
+
+    name: str
+    role: Role
+
+
+MEAN = Predictor("mean", Role.LOCATION)
+PRECISION = Predictor("precision", Role.SPREAD)
 
 
 class RowTerms(NamedTuple):
@@ -84,15 +104,32 @@ class Family(ABC):
 
     def __post_init__(self) -> None:
         require_choice(f"link for the {self.name} family:", self.link, self.links)
-        require_choice(f"{self.submodels[1]} link", self.precision_link, POSITIVE_LINKS)
+        spread = self.place_of(Role.SPREAD)
+        if spread is not None:
+            require_choice(f"{self.submodels[spread]} link", self.precision_link, POSITIVE_LINKS)
+        elif self.precision_link != "log":
+            raise DataError(f"The {self.name} family has no precision or scale. Omit `precision_link`.")
         if self.approximation is not None:
             if not self.approximations:
                 raise DataError(f"The {self.name} family offers no approximation. Omit `approximation`.")
             require_choice("approximation", self.approximation, self.approximations)
 
     @property
-    @abstractmethod
-    def submodels(self) -> tuple[str, ...]: ...
+    def declared_predictors(self) -> tuple[Predictor, ...]:
+        """The family's linear predictors, in the order in which every method takes their values."""
+        return (MEAN, PRECISION)
+
+    @property
+    def submodels(self) -> tuple[str, ...]:
+        """The predictors' names."""
+        return tuple(predictor.name for predictor in self.declared_predictors)
+
+    def place_of(self, role: Role) -> int | None:
+        """The index of the first predictor with this role, or None if the family has none."""
+        for place, predictor in enumerate(self.declared_predictors):
+            if predictor.role is role:
+                return place
+        return None
 
     @property
     def mean_needs(self) -> int:
@@ -121,11 +158,16 @@ class Family(ABC):
     def supports(self, y: Any) -> Any:
         if self.support is Support.REAL_LINE:
             return abs(y) < np.inf
-        return (y >= 0) & (y <= 1) if self.support is Support.CLOSED_INTERVAL else (y > 0) & (y < 1)
+        if self.support is Support.OPEN_INTERVAL:
+            return (y > 0) & (y < 1)
+        return (y >= 0) & (y <= 1)
 
     def is_density_at(self, y: Any) -> Any:
         """Whether the likelihood at y is a density, which depends on the units, and not a probability."""
-        return ((y > 0) & (y < 1)) | (self.support is not Support.CLOSED_INTERVAL)
+        inside = (y > 0) & (y < 1)
+        if self.support is Support.DISCRETE:
+            return inside & False
+        return inside | (self.support is not Support.CLOSED_INTERVAL)
 
     @property
     def spread_link(self) -> PositiveLink:

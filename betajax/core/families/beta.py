@@ -67,10 +67,6 @@ class Beta(Family):
     precision_power = 1.0
 
     @property
-    def submodels(self) -> tuple[str, ...]:
-        return ("mean", "precision")
-
-    @property
     def mean_needs(self) -> int:
         return 1
 

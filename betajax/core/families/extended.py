@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from betajax.core.families.base import Average, Family, Predictors, RowTerms, pairs_of
+from betajax.core.families.base import MEAN, PRECISION, Average, Family, Predictor, Predictors, Role, RowTerms, pairs_of
 from betajax.core.families.beta import Expansion
 from betajax.core.families.point_masses import ClosedBeta, InflatedBeta
 from betajax.core.roots import invert_cdf
@@ -118,8 +118,8 @@ class ExtendedBeta(ClosedBeta):
     accuracy = 1e-6
 
     @property
-    def submodels(self) -> tuple[str, ...]:
-        return ("mean", "precision", "exceedance")
+    def declared_predictors(self) -> tuple[Predictor, ...]:
+        return (MEAN, PRECISION, Predictor("exceedance", Role.OTHER))
 
     @property
     def has_one_peak(self) -> bool:

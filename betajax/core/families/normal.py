@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from betajax.core.families import plain
-from betajax.core.families.base import Family, Predictors, RowTerms, Support, pulled_inside
+from betajax.core.families.base import MEAN, Family, Predictor, Predictors, Role, RowTerms, Support, pulled_inside
 from betajax.core.links import MEAN_LINKS
 from betajax.core.quadrature import transformed_normal_moments
 from betajax.core.special import LOG_2PI
@@ -26,8 +26,8 @@ class Normal(Family):
     precision_power = -2.0
 
     @property
-    def submodels(self) -> tuple[str, ...]:
-        return ("mean", "scale")
+    def declared_predictors(self) -> tuple[Predictor, ...]:
+        return (MEAN, Predictor("scale", Role.SPREAD))
 
     @property
     def median_needs(self) -> int:

@@ -10,7 +10,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from betajax.core.families.base import NEVER, ROUNDING_CURVATURE, Average, Family, Predictors, RowTerms, Support
+from betajax.core.families.base import (
+    MEAN,
+    NEVER,
+    PRECISION,
+    ROUNDING_CURVATURE,
+    Average,
+    Family,
+    Predictor,
+    Predictors,
+    Role,
+    RowTerms,
+    Support,
+)
 from betajax.core.families.beta import Beta, Response
 from betajax.core.links import MEAN_LINKS
 from betajax.core.special import fast_log
@@ -63,8 +75,9 @@ class BetaBetweenMasses(ClosedBeta):
     never: ClassVar[tuple[float, float]]  # each one's predictor when its bound cannot occur
 
     @property
-    def submodels(self) -> tuple[str, ...]:
-        return ("mean", "precision", *self._present(self.mass_submodels))
+    def declared_predictors(self) -> tuple[Predictor, ...]:
+        others = (Predictor(name, Role.OTHER) for name in self._present(self.mass_submodels))
+        return (MEAN, PRECISION, *others)
 
     def settled(self, low: bool, high: bool) -> Family:
         return replace(self, masses=(low, high))
