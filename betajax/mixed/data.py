@@ -7,6 +7,7 @@ import numpy as np
 from betajax.core.families import Family
 from betajax.data.dataset import Dataset
 from betajax.data.scales import natural_scale
+from betajax.mixed.operations import segment_sum
 
 
 class Grouping(NamedTuple):
@@ -16,9 +17,9 @@ class Grouping(NamedTuple):
     codes: np.ndarray
     levels: int
 
-    def total(self, values: np.ndarray) -> np.ndarray:
+    def total(self, values: Any) -> Any:
         """Sum the rows' values within each level."""
-        return np.bincount(self.codes, values, self.levels)
+        return segment_sum(values, self.codes, self.levels)
 
 
 class MixedData(NamedTuple):
@@ -33,9 +34,14 @@ class MixedData(NamedTuple):
     groupings: list[Grouping]
     row_effects: tuple[int, ...]  # These predictors have a random effect in every row.
 
+    @property
+    def coefficient_units(self) -> np.ndarray:
+        """For each coefficient, the factor that turns it into the data set's whitened coefficient."""
+        return np.repeat(self.units, [design.shape[1] for design in self.designs])
+
 
 def mixed_data(dataset: Dataset) -> tuple[MixedData, np.ndarray]:
-    """Return the data, and for each coefficient the factor that turns it into the data set's whitened coefficient."""
+    """Return the data and its `coefficient_units`."""
     schema = dataset.schema
     packed = dataset.packed
     units = [float(natural_scale(dataset, predictor)[1]) for predictor in range(len(schema.sizes))]
@@ -43,7 +49,7 @@ def mixed_data(dataset: Dataset) -> tuple[MixedData, np.ndarray]:
         family=schema.family,
         response=dataset.response,
         weights=dataset.weights,
-        designs=[unit * packed.matrix(predictor) for predictor, unit in enumerate(units)],
+        designs=[np.multiply(unit, packed.matrix(predictor), order="F") for predictor, unit in enumerate(units)],
         offsets=[0.0 if offset is None else packed.layout.unpack(offset) for offset in packed.rows.blocks.offsets],
         units=units,
         groupings=[
@@ -53,4 +59,4 @@ def mixed_data(dataset: Dataset) -> tuple[MixedData, np.ndarray]:
         ],
         row_effects=tuple(effect.predictor for effect in schema.effects if not effect.columns),
     )
-    return data, np.repeat(units, schema.sizes)
+    return data, data.coefficient_units

@@ -1,7 +1,11 @@
-"""A row's likelihood with normal noise in its first two predictors integrated out, by adaptive Gauss–Hermite."""
+"""A row's likelihood with normal effects in its first two predictors integrated out, by adaptive Gauss–Hermite.
+
+Each row has a standardised effect on two axes: 0 for the mean's predictor, and 1 for the precision's. An axis that has
+no effect in the model has a standard deviation of zero and a single node.
+"""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -13,11 +17,14 @@ from betajax.core.families.base import pairs_of
 from betajax.runtime.compilation import in_one_pass
 
 NODE_COUNTS = (7, 11, 17, 27, 43, 69, 111, 175)
-_MOST_STEPS, _LONGEST_STEP, _SETTLED = 50, 1.5, 1e-3
+_MOST_STEPS = 50
+_LONGEST_STEP = 1.5
+_MODE_TOLERANCE = 1e-3  # This is counted in conditional standard deviations.
+_LEAST_WEIGHT = 1e-200  # A node with less weight is left out, since its derivatives may not be finite.
 
 
-class Rule(NamedTuple):
-    """For each of the two predictors, nodes and log-weights for an integral over the real line, padded."""
+class QuadratureRule(NamedTuple):
+    """The nodes and log-weights of each axis. They are padded, so that one program serves every number of nodes."""
 
     nodes: Any
     log_weights: Any
@@ -25,82 +32,113 @@ class Rule(NamedTuple):
 
 
 @functools.cache
-def rule_of(counts: tuple[int, int]) -> Rule:
-    """The weights are such that a standard normal density, without its constant, integrates to 1."""
-    nodes, log_weights = np.zeros((2, 2, NODE_COUNTS[-1]))
+def quadrature_rule(counts: tuple[int, ...]) -> QuadratureRule:
+    """Make a rule under which a standard normal density, without its constant, integrates to 1."""
+    nodes = np.zeros((2, NODE_COUNTS[-1]))
+    log_weights = np.zeros_like(nodes)
     for axis, count in enumerate(counts):
         points, weights = np.polynomial.hermite_e.hermegauss(count)
-        nodes[axis, :count], log_weights[axis, :count] = points, np.log(weights / weights.sum()) + points**2 / 2
-    return Rule(nodes, log_weights, np.array(counts, np.int32))
+        nodes[axis, :count] = points
+        log_weights[axis, :count] = np.log(weights / weights.sum()) + points**2 / 2
+    return QuadratureRule(nodes, log_weights, np.array(counts, np.int32))
 
 
-def _climb(
-    terms_at: Callable[[Sequence[Array]], RowTerms], sd: Sequence[Any], start: Sequence[Array], axes: Sequence[int]
-) -> tuple[list[Array], list[Array], Array]:
-    """Each row's mode of the standardised effects along `axes`, their deviations there, and the log-density."""
+class _Integrand(NamedTuple):
+    """The joint density of each row's response and its two standardised effects."""
 
-    def advance(carry: Any) -> Any:
-        (at, deviations, _), steps, _ = carry
-        terms, at, deviations, moved = terms_at(at), list(at), list(deviations), jnp.zeros(())
-        level = terms.loglik - 0.5 * (at[0] ** 2 + at[1] ** 2)
-        for k in axes:
-            observed, expected = 1 + sd[k] ** 2 * terms.curvature(k, k), 1 + sd[k] ** 2 * terms.information[k, k]
-            step = (sd[k] * terms.score[k] - at[k]) / jnp.maximum(observed, expected)
-            step /= jnp.maximum(1, jnp.abs(step) * jnp.sqrt(sd[k] ** 2 / (sd[k] ** 2 + 1)) / _LONGEST_STEP)
-            at[k], deviations[k] = at[k] + step, lax.rsqrt(jnp.maximum(observed, 0.5 + 0.1 * expected))
-            moved = jnp.maximum(moved, jnp.abs(step) / deviations[k])
-        *outputs, level, moved = in_one_pass((*at, *deviations, level, moved))
-        return (outputs[:2], outputs[2:], level), steps + 1, jnp.any(moved > _SETTLED) & (steps < _MOST_STEPS)
+    family: Family
+    response: Any
+    predictors: Sequence[Array]
+    sd: Sequence[Any]
+
+    def at(self, effects: Sequence[Array]) -> tuple[Array, RowTerms]:
+        """Return the joint log-density, and the family's terms."""
+        shifted = [self.predictors[axis] + self.sd[axis] * effects[axis] for axis in (0, 1)]
+        terms = self.family.row_terms(self.response, [*shifted, *self.predictors[2:]])
+        return terms.loglik - 0.5 * (effects[0] ** 2 + effects[1] ** 2), terms
+
+
+class _Mode(NamedTuple):
+    """Where the integrand peaks on each axis, its width on each axis, and its logarithm there."""
+
+    effects: list[Array]
+    widths: list[Array]
+    log_density: Array
+
+
+def _find_mode(integrand: _Integrand, start: Sequence[Array], axes: Sequence[int]) -> _Mode:
+    """Take damped Newton steps along `axes` until no row moves."""
+
+    def advance(state: tuple[_Mode, Any, Any]) -> tuple[_Mode, Any, Any]:
+        mode, steps, _ = state
+        log_density, terms = integrand.at(mode.effects)
+        effects = list(mode.effects)
+        widths = list(mode.widths)
+        moved = jnp.zeros(())
+        for axis in axes:
+            sd = integrand.sd[axis]
+            observed = 1 + sd**2 * terms.curvature(axis, axis)
+            expected = 1 + sd**2 * terms.information[axis, axis]
+            step = (sd * terms.score[axis] - effects[axis]) / jnp.maximum(observed, expected)
+            step /= jnp.maximum(1, jnp.abs(step) * jnp.sqrt(sd**2 / (sd**2 + 1)) / _LONGEST_STEP)
+            effects[axis] += step
+            widths[axis] = lax.rsqrt(jnp.maximum(observed, 0.5 + 0.1 * expected))
+            moved = jnp.maximum(moved, jnp.abs(step) / widths[axis])
+        *fused, log_density, moved = in_one_pass((*effects, *widths, log_density, moved))
+        is_moving = jnp.any(moved > _MODE_TOLERANCE) & (steps < _MOST_STEPS)
+        return _Mode(fused[:2], fused[2:], log_density), steps + 1, is_moving
 
     ones = jnp.ones_like(start[0])
-    return lax.while_loop(lambda carry: carry[2], advance, ((list(start), [ones, ones], ones), 0, np.True_))[0]
+    first = _Mode(list(start), [ones, ones], ones)
+    return lax.while_loop(lambda state: state[2], advance, (first, 0, np.True_))[0]
 
 
-def marginal_terms(
-    family: Family, noisy: tuple[int, ...], response: Any, predictors: Sequence[Array], rule: Rule
+def integrated_terms(
+    family: Family, row_effects: tuple[int, ...], response: Any, predictors: Sequence[Array], rule: QuadratureRule
 ) -> RowTerms:
-    """The family's predictors are followed by a standard deviation for each of `noisy`. All curvature is observed."""
-    count, zeros = len(family.submodels), jnp.zeros_like(predictors[0])
-    owners = [*range(count), *noisy]
+    """Return the logarithm of each row's integral, with its score and its observed curvature.
 
-    def with_effects(given: Sequence[Array]) -> tuple[Callable[[Sequence[Array]], RowTerms], list[Any]]:
-        sd = [given[count + noisy.index(k)] if k in noisy else 0.0 for k in (0, 1)]
+    `predictors` holds the family's predictors, and then a standard deviation for each of `row_effects`. The
+    derivatives are in all of these.
+    """
+    count = len(family.submodels)
+    acts_on = [*range(count), *row_effects]  # Each of `predictors` moves this predictor of the family.
+    pairs = pairs_of(len(acts_on))
 
-        def terms_at(at: Sequence[Array]) -> RowTerms:
-            return family.row_terms(response, [given[0] + sd[0] * at[0], given[1] + sd[1] * at[1], *given[2:count]])
+    def integrand_at(values: Sequence[Array]) -> _Integrand:
+        sd = dict(zip(row_effects, values[count:], strict=True))
+        return _Integrand(family, response, values[:count], [sd.get(axis, 0.0) for axis in (0, 1)])
 
-        return terms_at, sd
-
-    terms_at, frozen = with_effects(predictors)[0], with_effects(lax.stop_gradient(list(predictors)))
-    mode, deviations, peak = _climb(*frozen, [zeros, zeros], noisy)
+    integrand = integrand_at(predictors)
+    # The integral does not depend on where its nodes lie, so their placement is not differentiated.
+    frozen = integrand_at(lax.stop_gradient(list(predictors)))
+    zeros = jnp.zeros_like(predictors[0])
+    mode = _find_mode(frozen, [zeros, zeros], row_effects)
 
     def add_line(outer: Array, sums: tuple[Array, ...]) -> tuple[Array, ...]:
-        """One node of the precision's effect. The mean's nodes adapt to it, since their spread depends on it."""
-        second = mode[1] + deviations[1] * rule.nodes[1, outer]
-        (centre, _), (width, _), _ = (
-            _climb(*frozen, [mode[0], second], (0,)) if noisy == (0, 1) else (mode, deviations, 0)
-        )
+        """Add the nodes that share one value of the precision's effect. Their spread depends on that value."""
+        precision_effect = mode.effects[1] + mode.widths[1] * rule.nodes[1, outer]
+        line = _find_mode(frozen, [mode.effects[0], precision_effect], (0,)) if row_effects == (0, 1) else mode
 
         def add_node(inner: Array, sums: tuple[Array, ...]) -> tuple[Array, ...]:
-            at = [centre + width * rule.nodes[0, inner], second]
-            terms = terms_at(at)
-            level = terms.loglik - 0.5 * (at[0] ** 2 + at[1] ** 2) - peak
-            weight = width * deviations[1] * jnp.exp(level + rule.log_weights[0, inner] + rule.log_weights[1, outer])
-            loadings = [1.0] * count + [at[k] for k in noisy]
-            score = [loading * terms.score[k] for loading, k in zip(loadings, owners, strict=True)]
-            bends = (
-                loadings[k] * loadings[j] * terms.curvature(owners[k], owners[j]) - score[k] * score[j]
-                for k, j in pairs_of(len(owners))
+            effects = [line.effects[0] + line.widths[0] * rule.nodes[0, inner], precision_effect]
+            log_density, terms = integrand.at(effects)
+            log_weight = log_density - mode.log_density + rule.log_weights[0, inner] + rule.log_weights[1, outer]
+            weight = line.widths[0] * mode.widths[1] * jnp.exp(log_weight)
+            loadings = [effects[axis] if index >= count else 1.0 for index, axis in enumerate(acts_on)]
+            score = [loading * terms.score[axis] for loading, axis in zip(loadings, acts_on, strict=True)]
+            second_moments = (
+                loadings[k] * loadings[j] * terms.curvature(acts_on[k], acts_on[j]) - score[k] * score[j]
+                for k, j in pairs
             )
-            added = (jnp.where(weight > 1e-200, weight * value, 0.0) for value in (1.0, *score, *bends))
+            added = (jnp.where(weight > _LEAST_WEIGHT, weight * value, 0.0) for value in (1.0, *score, *second_moments))
             return in_one_pass(tuple(map(jnp.add, sums, added)))
 
         return lax.fori_loop(np.int32(0), rule.counts[0], add_node, sums)
 
-    pairs = pairs_of(len(owners))
-    total, *sums = lax.fori_loop(np.int32(0), rule.counts[1], add_line, (zeros,) * (1 + len(owners) + len(pairs)))
-    score = tuple(one / total for one in sums[: len(owners)])
-    curvature = {
-        (k, j): one / total + score[k] * score[j] for (k, j), one in zip(pairs, sums[len(owners) :], strict=True)
-    }
-    return RowTerms(peak + jnp.log(total), score, curvature, dict.fromkeys(pairs, 0.0))
+    empty = tuple(zeros for _ in range(1 + len(acts_on) + len(pairs)))
+    total, *sums = lax.fori_loop(np.int32(0), rule.counts[1], add_line, empty)
+    means = [value / total for value in sums]
+    score = tuple(means[: len(acts_on)])
+    curvature = {(k, j): mean + score[k] * score[j] for (k, j), mean in zip(pairs, means[len(acts_on) :], strict=True)}
+    return RowTerms(mode.log_density + jnp.log(total), score, curvature, dict.fromkeys(pairs, 0.0))

@@ -1,4 +1,4 @@
-"""What `Model.fit` does with random effects: join the data to the marginal likelihood's maximum."""
+"""What `Model.fit` and `Model.loglik` do with random effects."""
 
 import functools
 from typing import Any
@@ -10,57 +10,60 @@ from betajax.data.dataset import Dataset
 from betajax.errors import DataError
 from betajax.fitting.run import Search
 from betajax.fitting.search import reaches, starting_points
+from betajax.messages.progress import progress_bar
 from betajax.mixed.data import mixed_data
-from betajax.mixed.fit import fit_from_marginal
-from betajax.mixed.laplace import Marginal
-from betajax.mixed.maximum import maximize_marginal, refine_quadrature
-from betajax.mixed.structure import require_factorable
+from betajax.mixed.fit import fit_from_maximum
+from betajax.mixed.laplace import evaluate
+from betajax.mixed.marginal import Marginal
+from betajax.mixed.maximum import Maximum, maximize_marginal, refine_quadrature
 from betajax.results.fit import Fit
 from betajax.solvers.base import Status
 
 
-def marginal_of(dataset: Dataset) -> tuple[Marginal, np.ndarray]:
-
-    problem, units = mixed_data(dataset)
-    require_factorable(problem)
-    return Marginal(problem), units
-
-
 def fit_with_effects(search: Search, dataset: Dataset) -> Fit:
-    """Each maximum of the model without effects is a start."""
+    """Maximise the marginal likelihood. If the family's limit fits as well as the family does, report the limit."""
     dataset.require_identified()
-    refit = functools.partial(fit_with_effects, search._replace(starts=None))
-
     if search.cov != "observed" or search.optimizer != "auto":
         raise DataError(
             "With random effects, `optimizer` must be 'auto' and `cov` 'observed': the others need a closed form."
         )
-
-    def attempt(dataset: Dataset) -> tuple[Dataset, Marginal, np.ndarray, Any]:
-        (marginal, units), outcome = marginal_of(dataset), search.run(dataset)
-        peaks = np.flatnonzero(outcome.status == Status.CONVERGED)
-        starts = np.asarray(outcome.point)[peaks[np.argsort(-outcome.value[peaks])]]
-        if not len(starts):
-            starts = starting_points(dataset.schema.family, dataset.packed, 1, search.seed)
-        with marginal.threads():
-            return dataset, marginal, units, maximize_marginal(marginal, list(starts / units))
-
-    found = attempt(dataset)
-    if (limited := dataset.at_limit()) is not None and reaches((other := attempt(limited))[-1].value, found[-1].value):
-        found = other
-    return fit_from_marginal(*found, refit)
+    refit = functools.partial(fit_with_effects, search._replace(starts=None))
+    best = _maximum(search, dataset)
+    limited = dataset.at_limit()
+    if limited is not None:
+        best_at_limit = _maximum(search, limited)
+        if reaches(best_at_limit.value, best.value):
+            return fit_from_maximum(limited, best_at_limit, refit)
+    return fit_from_maximum(dataset, best, refit)
 
 
 def marginal_loglik(dataset: Dataset, point: np.ndarray, sd: Any) -> float:
-
-    marginal, units = marginal_of(dataset)
-    scales = np.array([marginal.problem.units[effect.predictor] for effect in dataset.schema.effects])
-    if sd is None or np.size(sd) != len(scales):
-        raise DataError(
-            f"Give `sd`: a standard deviation for each of the {len(scales)} random effects, row effects first."
-        )
-    whole = np.append(point / units, as_floats(sd, "sd") / scales)
-    refine_quadrature(marginal, whole)
-    if not np.isfinite(value := marginal.value_and_gradient(whole)[0]):
+    """Return the marginal log-likelihood at whitened coefficients and at each effect's standard deviation."""
+    count = len(dataset.schema.effects)
+    if sd is None or np.size(sd) != count:
+        raise DataError(f"Give `sd`: a standard deviation for each of the {count} random effects, row effects first.")
+    data, units = mixed_data(dataset)
+    marginal = Marginal.of(data)
+    first = evaluate(marginal, np.append(point / units, as_floats(sd, "sd") / marginal.sd_units))
+    _, refined, _ = refine_quadrature(marginal, first)
+    if not np.isfinite(refined.value):
         raise DataError("The marginal likelihood is not finite at these values.")
-    return float(value + dataset.log_jacobian)
+    return float(refined.value + dataset.log_jacobian)
+
+
+def _maximum(search: Search, dataset: Dataset) -> Maximum:
+    data, units = mixed_data(dataset)
+    marginal = Marginal.of(data)
+    with progress_bar("Fitting random effects", None, None) as progress:
+        starts = _starts(search, dataset) / units
+        with marginal.limited_threads():
+            return maximize_marginal(marginal, list(starts), progress)
+
+
+def _starts(search: Search, dataset: Dataset) -> np.ndarray:
+    """Return the maxima of the model without effects, highest first. If it has none, return its first start."""
+    outcome = search.run(dataset)
+    maxima = np.flatnonzero(outcome.status == Status.CONVERGED)
+    if len(maxima) == 0:
+        return starting_points(dataset.schema.family, dataset.packed, 1, search.seed)
+    return np.asarray(outcome.point)[maxima[np.argsort(-outcome.value[maxima])]]

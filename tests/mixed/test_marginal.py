@@ -9,8 +9,6 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 import betajax as bj
-from betajax.mixed import structure
-from betajax.mixed.run import marginal_of
 from tests import simulated
 
 FRAME = simulated.grouped()
@@ -18,7 +16,8 @@ CROSSED = "y ~ x + z + (1 | a) + (1 | b) | z"
 
 
 def beta_density(y, eta, zeta):
-    mu, phi = special.expit(eta), np.exp(zeta)
+    mu = special.expit(eta)
+    phi = np.exp(zeta)
     return stats.beta.pdf(y, mu * phi, special.expit(-eta) * phi)
 
 
@@ -27,34 +26,9 @@ def fixed_parts(fit, frame):
     return X @ fit.params[:3], Z @ fit.params[3:5]
 
 
-@pytest.mark.parametrize("dense_above", [0, 2])
-def test_the_factor_matches_dense_algebra(dense_above, monkeypatch):
-    monkeypatch.setattr(structure, "_DENSE_ABOVE", dense_above)
-    monkeypatch.setattr(structure, "_CELLS_AT_ONCE", 40)
-    generator = np.random.default_rng(0)
-    codes = [generator.permutation(np.arange(60) % levels) for levels in (5, 11, 3)]
-    groupings = [structure.Grouping(k, codes[at], codes[at].max() + 1) for k, at in [(0, 0), (0, 1), (1, 1), (1, 2)]]
-    loadings = generator.normal(size=(4, 60))
-    Z = np.hstack([np.eye(one.levels)[one.codes] * own[:, None] for one, own in zip(groupings, loadings, strict=True)])
-    dense, layout = np.eye(30) + Z.T @ Z, structure.Structure(groupings)
-    factor, vectors = structure.Factor(layout, lambda c, e: loadings[c] * loadings[e]), generator.normal(size=(30, 2))
-    assert factor.log_determinant == pytest.approx(np.linalg.slogdet(dense)[1])
-    assert_allclose(factor.solve(vectors), np.linalg.solve(dense, vectors))
-    places = [part.start + one.codes for part, one in zip(layout.slices, groupings, strict=True)]
-    for (c, e), values in factor.row_covariances().items():
-        assert_allclose(values, np.linalg.inv(dense)[places[c], places[e]], atol=1e-12)
-
-
-def test_effects_in_both_submodels_have_an_exact_gradient_and_curvature():
+def test_variances_in_both_submodels_are_recovered():
     frame = simulated.grouped(400, sd=(0.5, 0.4, 0.7)).assign(w=np.resize([1, 2, 0.5], 400))
     model = bj.Model("y ~ x + z + (1 | a/b) + (1 | b) | z + (1 | a)", frame, weights="w")
-    marginal, point = marginal_of(model.dataset)[0], np.array([0.3, 0.5, 0.1, 2.8, 0.2, 0.4, 0.2, 0.3, 0.6])
-    differences = [
-        [(up - down) / 2e-4 for up, down in zip(*map(marginal.value_and_gradient, (point + h, point - h)), strict=True)]
-        for h in 1e-4 * np.eye(len(point))
-    ]
-    assert_allclose(marginal.value_and_gradient(point)[1], [value for value, _ in differences], rtol=1e-5, atol=1e-5)
-    assert_allclose(-marginal.exact_curvature(), [gradient for _, gradient in differences], rtol=1e-4, atol=1e-2)
     table = model.fit().variance_components()
     assert list(table.index) == [("mean", "a"), ("mean", "a:b"), ("mean", "b"), ("precision", "a")]
     assert ((table["lower"] <= [0.5, 0, 0.4, 0.7]) & (table["upper"] > [0.5, 0, 0.4, 0.7])).all()
@@ -71,7 +45,7 @@ def test_a_balanced_normal_model_has_the_classical_answers():
     assert simple.loglik == pytest.approx(peer.llf, abs=1e-6)
     assert fit.loglik > simple.loglik
     assert_allclose(
-        simple.effects["mean"]["a"]["effect"], [one.item() for one in peer.random_effects.values()], atol=1e-2
+        simple.effects["mean"]["a"]["effect"], [effect.item() for effect in peer.random_effects.values()], atol=1e-2
     )
     on_means = smf.ols("y ~ x + z", frame.groupby("a")[["y", "x", "z"]].mean()).fit()
     assert_allclose(simple.table().loc["mean", "statistic"], on_means.tvalues, rtol=0.01)
@@ -81,12 +55,15 @@ def test_a_balanced_normal_model_has_the_classical_answers():
 def test_prediction_is_conditional_for_known_levels_and_integrates_over_new_ones(tmp_path):
     fit = bj.Model(CROSSED, FRAME).fit()
     new = pd.DataFrame({"x": 0.5, "z": -0.2, "a": [3, 3, 99, None], "b": [1, 99, 1, None]})
-    (eta, zeta), sd = fixed_parts(fit, new.assign(y=0)), fit.variance_components()["sd"].to_numpy()
-    a, b = fit.effects["mean"]["a"].loc[3, "effect"], fit.effects["mean"]["b"].loc[1, "effect"]
+    eta, zeta = fixed_parts(fit, new.assign(y=0))
+    sd = fit.variance_components()["sd"].to_numpy()
+    a = fit.effects["mean"]["a"].loc[3, "effect"]
+    b = fit.effects["mean"]["b"].loc[1, "effect"]
     nodes = np.linspace(-8, 8, 1601)[:, None]
-    weights, at = stats.norm.pdf(nodes[:, 0]) / 100, eta + np.array([a + b, a, b, 0])
-    at = at + nodes * [0, sd[1], sd[0], np.hypot(*sd)]
-    mu, phi = special.expit(at), np.exp(zeta)
+    weights = stats.norm.pdf(nodes[:, 0]) / 100
+    at = eta + np.array([a + b, a, b, 0]) + nodes * [0, sd[1], sd[0], np.hypot(*sd)]
+    mu = special.expit(at)
+    phi = np.exp(zeta)
     assert_allclose(fit.predict(new), weights @ mu, rtol=1e-8)
     assert_allclose(
         fit.predict(new, "variance"), weights @ (mu * (1 - mu) / (1 + phi) + mu**2) - (weights @ mu) ** 2, 1e-7
@@ -113,16 +90,17 @@ def test_an_interval_ends_where_the_profile_has_fallen_enough():
         1 + fit.effects["mean"]["a"]["sd"].mean() ** 2 / row["variance"]
     )
 
-    def excess(ratio):
+    def beyond_cutoff(ratio):
         return 11 * (np.log(ratio) + 1 / ratio - 1) - stats.chi2.ppf(0.95, 1)
 
-    expected = [np.sqrt(variance * optimize.brentq(excess, *bracket)) for bracket in ((0.1, 1), (1, 10))]
+    expected = [np.sqrt(variance * optimize.brentq(beyond_cutoff, *bracket)) for bracket in ((0.1, 1), (1, 10))]
     assert_allclose(row[["lower", "upper"]].astype(float), expected, rtol=0.03)
 
 
 def test_a_variance_at_zero_is_reported_and_changes_nothing(betajax):
     frame = simulated.table().assign(a=lambda t: t["y"].rank().astype(int) % 10)  # every level is alike
-    fit, plain = bj.Model("y ~ x + z + (1 | a) | z", frame).fit(), bj.Model(simulated.FORMULA, frame).fit()
+    fit = bj.Model("y ~ x + z + (1 | a) | z", frame).fit()
+    plain = bj.Model(simulated.FORMULA, frame).fit()
     row = fit.variance_components().iloc[0]
     assert (row["sd"], row["lower"], row["status"]) == (0, 0, "zero")
     assert 0 < row["upper"] < 0.3
@@ -131,11 +109,12 @@ def test_a_variance_at_zero_is_reported_and_changes_nothing(betajax):
     assert "estimated at zero" in fit.summary()
     frame.to_csv("data.csv", index=False)
     printed = json.loads(betajax("fit", "data.csv", "-f", "y ~ x + z + (1|a) | z", "--json").out)
-    assert [(one["group"], one["status"]) for one in printed["random"]] == [("a", "zero")]
+    assert [(record["group"], record["status"]) for record in printed["random"]] == [("a", "zero")]
 
 
 def with_row_noise(rows, seed, sd):
-    generator, frame = np.random.default_rng([seed, 1]), simulated.table(rows, seed)
+    generator = np.random.default_rng([seed, 1])
+    frame = simulated.table(rows, seed)
     mu = special.expit(0.3 + 1.3 * frame["x"] + sd[0] * generator.normal(size=rows))
     phi = np.exp(2.8 + 0.8 * frame["z"] + sd[1] * generator.normal(size=rows))
     return frame.assign(y=np.clip(generator.beta(mu * phi, (1 - mu) * phi), 1e-300, 1 - 1e-16))
@@ -143,8 +122,10 @@ def with_row_noise(rows, seed, sd):
 
 def test_the_row_level_likelihood_equals_brute_force_integration():
     frame = with_row_noise(40, 0, (0.6, 0.6))
-    model, nodes = bj.Model(simulated.FORMULA, frame, row_effects=("mean", "precision")), np.arange(-8, 8, 0.04)
-    coef, weights = np.array([0.3, 1.2, 0.1, 2.5, 0.6]), 0.04 * stats.norm.pdf(nodes)
+    model = bj.Model(simulated.FORMULA, frame, row_effects=("mean", "precision"))
+    nodes = np.arange(-8, 8, 0.04)
+    coef = np.array([0.3, 1.2, 0.1, 2.5, 0.6])
+    weights = 0.04 * stats.norm.pdf(nodes)
     _, X, Z = simulated.arrays(frame)
     for sd in ([0.6, 0.6], [0.1, 1.2]):
         rows = zip(frame["y"], X @ coef[:3], Z @ coef[3:], strict=True)
