@@ -1,4 +1,4 @@
-"""Which of the places where the starts ended is the answer. Every estimator decides that here, in NumPy or JAX."""
+"""Which of the places where the starts ended is the answer, and its covariance. This is for NumPy and JAX alike."""
 
 from typing import Any, Literal
 
@@ -7,7 +7,7 @@ import numpy as np
 from betajax.core import matrices
 from betajax.core.families import Family
 from betajax.core.families.base import ROUNDING_CURVATURE
-from betajax.runtime.backend import namespace
+from betajax.runtime.backend import namespace, per_model, solve_triangular
 from betajax.solvers.base import Estimate, Status
 
 Rank = Literal["mass", "loglik"]
@@ -62,3 +62,9 @@ def reaches(loglik: Any, rival: Any) -> Any:
 def prefers_limit(at_limit: Estimate, estimates: Estimate, weight: Any) -> Any:
     """Whether the family's limit has a maximum that is as high as anything that the family itself reached."""
     return is_maximum(at_limit).any(axis=0) & reaches(weight * height(at_limit), weight * height(estimates))
+
+
+def covariance_root(estimate: Estimate, basis: Any, weight: Any) -> Any:
+    """R, such that Rᵀ R is the covariance of the user's coefficients, `basis @ point`. The factor is dense."""
+    directions = basis if estimate.free is None else basis @ estimate.free
+    return solve_triangular(estimate.factor, directions.mT) / per_model(per_model(weight**0.5))
