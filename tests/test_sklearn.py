@@ -18,6 +18,7 @@ INAPPLICABLE = dict.fromkeys(
         "check_sample_weights_shape",
         "check_sample_weights_not_overwritten",
         "check_sample_weight_equivalence_on_dense_data",
+        "check_sample_weight_equivalence_on_sparse_data",
     ],
     NO_MAXIMUM,
 )

@@ -3,56 +3,93 @@
 import contextlib
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, Unpack, cast
+from typing import TYPE_CHECKING, Any, Literal
+
+from numpy.typing import ArrayLike
 
 from betajax import __version__
 from betajax.batch import building
-from betajax.batch.checkpoint import Checkpoint
+from betajax.batch.checkpoint import open_checkpoint
 from betajax.batch.executors import DaskExecutor, Executor, LocalExecutor
 from betajax.batch.kernel import Job, unflatten
-from betajax.batch.problems import Problems
+from betajax.batch.problems import Problems, SharedRows
 from betajax.batch.result import BatchResult
 from betajax.batch.running import run_tasks
+from betajax.batch.samples import Aligned, Orientation
 from betajax.batch.tasks import Planner
 from betajax.data.names import find_terms, name_terms
-from betajax.data.options import ModelOptions, Specification
+from betajax.data.options import (
+    Approximation,
+    Device,
+    FamilyName,
+    Information,
+    LinkName,
+    Optimizer,
+    PrecisionLinkName,
+    Ranking,
+    Specification,
+)
+from betajax.data.sources import TableLike
 from betajax.errors import DataError
 from betajax.fitting.search import choose_method
 from betajax.io.files import PathLike
+from betajax.io.options import DecimalMark
 from betajax.messages.wording import counted
 from betajax.model import count_starts, require_fit_options
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 class Batch:
     """Many models of one family. Each gets the answer of a single fit, or a status that says why it has none.
 
-    responses: a matrix with one response per column or row (a table, an array, or a CSV, Parquet or .npy file), or
-        columns of `table`, as a list or a pattern such as "cg*".
+    responses: a matrix with one response per column or row: a table, an array, or a CSV, Excel, Parquet or .npy file.
+        Or columns of `table`, as a list or a pattern such as "cg*".
     formula: "~ mean terms | precision terms".
-    samples: whether the matrix has its samples in "rows" or "columns"; "auto" tells from labels and shape.
-    id_column: the table's sample identifiers. By default, any column or index that matches the matrix's labels.
+    table: the design, with a row per sample: a pandas, polars or Arrow table, a dict of columns, or a file's path.
+    samples: whether the matrix has its samples in "rows" or "columns". With "auto", its labels and shape tell.
+    id_column: the table's sample identifiers. The default is any column or index that matches the matrix's labels.
     by_position: pair samples by their order, whatever their identifiers.
+    family: "beta" unless it is named, even if a response touches a bound.
+    link, precision_link, bounds, weights, approximation, nodes, submodels: as for `Model`.
+    squeeze, row_effects: `Model`'s options that a batch refuses.
+    encoding, decimal: as for `read_table`, for both files.
+    sheet, header_row, skip_rows: as for `read_table`, for the matrix if that is a file and otherwise for the table.
 
-    The other options are `Model`'s and `read_table`'s. The family is "beta" unless it is named.
+    Example:
+        result = bj.Batch("matrix.csv", "~ case + age", "samples.csv").fit(test="case")
     """
-
-    problems: Problems
 
     def __init__(
         self,
-        responses: Any,
+        responses: TableLike | ArrayLike,
         formula: str,
-        table: Any,
+        table: TableLike,
         *,
-        samples: str = "auto",
+        samples: Orientation = "auto",
         id_column: str | None = None,
         by_position: bool = False,
+        family: FamilyName | None = None,
+        link: LinkName | None = None,
+        precision_link: PrecisionLinkName = "log",
+        bounds: tuple[float, float] | None = None,
+        approximation: Approximation | None = None,
+        nodes: int | None = None,
+        submodels: Mapping[str, Any] | None = None,
+        squeeze: bool = False,
+        row_effects: str | Sequence[str] = (),
+        weights: str | ArrayLike | None = None,
         encoding: str | None = None,
-        decimal: str | None = None,
-        **options: Unpack[ModelOptions],
+        decimal: DecimalMark | None = None,
+        sheet: str | None = None,
+        header_row: int | None = None,
+        skip_rows: int | Sequence[int] = (),
     ) -> None:
-        matching = building.Matching(samples, id_column, by_position, encoding, decimal)
-        self.problems = building.many_responses(responses, formula, table, Specification.of(options), matching)
+        matching = building.Matching(samples, id_column, by_position)
+        self.problems: Problems = building.many_responses(
+            responses, formula, table, Specification.among(locals()), matching
+        )
 
     @classmethod
     def _of(cls, problems: Problems) -> "Batch":
@@ -62,21 +99,109 @@ class Batch:
 
     @classmethod
     def from_arrays(
-        cls, Y: Any, X: Any, Z: Any = None, *, offsets: Mapping[str, Any] | None = None, **options: Unpack[ModelOptions]
+        cls,
+        Y: ArrayLike,
+        X: ArrayLike,
+        Z: ArrayLike | None = None,
+        *,
+        offsets: Mapping[str, ArrayLike] | None = None,
+        family: FamilyName | None = None,
+        link: LinkName | None = None,
+        precision_link: PrecisionLinkName = "log",
+        bounds: tuple[float, float] | None = None,
+        approximation: Approximation | None = None,
+        nodes: int | None = None,
+        submodels: Mapping[str, Any] | None = None,
+        squeeze: bool = False,
+        row_effects: str | Sequence[str] = (),
+        weights: ArrayLike | None = None,
     ) -> "Batch":
-        """Y is (rows, responses). `weights` is one vector, or (rows, models); then Y may be a single response."""
-        return cls._of(building.from_arrays(Y, (X, Z), {} if offsets is None else offsets, Specification.of(options)))
+        """Many responses on designs that are used as given, with no intercept added.
+
+        Y: the responses, as (rows, responses). The rows of pandas inputs are paired by their index.
+        X: the mean's design.
+        Z: the precision's design. With None, the precision is constant.
+        offsets: one value per row, by submodel.
+        weights: one per row, or (rows, models). Then Y may be a single response.
+
+        The other options are as for `Batch`, and `submodels` holds designs.
+
+        Example:
+            result = bj.Batch.from_arrays(Y, np.column_stack([np.ones(len(case)), case])).fit()
+        """
+        given = Specification.among(locals())
+        return cls._of(building.from_arrays(Y, (X, Z), {} if offsets is None else offsets, given))
 
     @classmethod
-    def by_group(cls, formula: str, table: Any, by: str | Sequence[str], **options: Unpack[ModelOptions]) -> "Batch":
-        """One model for each level of a column, or each combination of several columns' levels."""
-        return cls._of(building.by_group(formula, table, by, Specification.of(options)))
+    def by_group(
+        cls,
+        formula: str,
+        table: TableLike,
+        by: str | Sequence[str],
+        *,
+        family: FamilyName | None = None,
+        link: LinkName | None = None,
+        precision_link: PrecisionLinkName = "log",
+        bounds: tuple[float, float] | None = None,
+        approximation: Approximation | None = None,
+        nodes: int | None = None,
+        submodels: Mapping[str, Any] | None = None,
+        squeeze: bool = False,
+        row_effects: str | Sequence[str] = (),
+        weights: str | ArrayLike | None = None,
+        encoding: str | None = None,
+        decimal: DecimalMark | None = None,
+        sheet: str | None = None,
+        header_row: int | None = None,
+        skip_rows: int | Sequence[int] = (),
+    ) -> "Batch":
+        """One model for each group of rows.
+
+        formula: "y ~ mean terms | precision terms".
+        table: the rows of every group.
+        by: the column that holds the groups, or several columns whose combinations do.
+
+        The other options are as for `Batch`.
+
+        Example:
+            result = bj.Batch.by_group("mos ~ snr", "ratings.csv", "listener", bounds=(1, 5)).fit()
+        """
+        return cls._of(building.by_group(formula, table, by, Specification.among(locals())))
 
     @classmethod
-    def by_weights(cls, formula: str, table: Any, weights: Any, **options: Any) -> "Batch":
-        """One model per column of `weights`, which is (rows, models): bootstrap counts, or masks of folds."""
-        given = Specification.of(cast(ModelOptions, options))._replace(weights=weights)
-        return cls._of(building.many_weights(formula, table, given, building.Matching("rows")))
+    def by_weights(
+        cls,
+        formula: str,
+        table: TableLike,
+        weights: TableLike | ArrayLike,
+        *,
+        family: FamilyName | None = None,
+        link: LinkName | None = None,
+        precision_link: PrecisionLinkName = "log",
+        bounds: tuple[float, float] | None = None,
+        approximation: Approximation | None = None,
+        nodes: int | None = None,
+        submodels: Mapping[str, Any] | None = None,
+        squeeze: bool = False,
+        row_effects: str | Sequence[str] = (),
+        encoding: str | None = None,
+        decimal: DecimalMark | None = None,
+        sheet: str | None = None,
+        header_row: int | None = None,
+        skip_rows: int | Sequence[int] = (),
+    ) -> "Batch":
+        """One model for each set of weights, such as bootstrap counts or the masks of folds.
+
+        formula: "y ~ mean terms | precision terms".
+        table: the rows that every model shares.
+        weights: a matrix of (rows, models).
+
+        The other options are as for `Batch`.
+
+        Example:
+            result = bj.Batch.by_weights("y ~ x", table, generator.poisson(size=(len(table), 500))).fit()
+        """
+        return cls._of(building.many_weights(formula, table, Specification.among(locals()), building.Matching("rows")))
 
     def __len__(self) -> int:
         return len(self.problems.names)
@@ -87,36 +212,43 @@ class Batch:
         test: str | Sequence[str] = (),
         lr_test: bool = False,
         asymptotic: bool = False,
-        starts: int | str = "auto",
-        optimizer: str = "auto",
-        cov: str = "observed",
-        rank: str = "mass",
+        starts: int | Literal["auto"] = "auto",
+        optimizer: Optimizer = "auto",
+        cov: Information = "observed",
+        rank: Ranking = "mass",
         seed: int = 0,
-        device: str = "auto",
-        client: Any = None,
+        device: Device = "auto",
+        client: "Client | None" = None,
         checkpoint: PathLike | None = None,
         progress: bool | None = None,
     ) -> BatchResult:
-        """Fit every model. The options that `Model.fit` also has mean the same.
+        """Fit every model.
 
         test: the terms whose p and q go in the table, as "case" or "precision.case".
         lr_test: also refit without each of those terms, for likelihood-ratio tests.
-        asymptotic: plain z and chi-squared tests, not corrected for the sample size.
+        asymptotic: use plain z and chi-squared tests, which are not corrected for the sample size.
+        starts, optimizer, cov, rank, seed: as for `Model.fit`.
+        device: "cpu", "gpu", or "auto", which takes the GPUs if there are any.
         client: a Dask `Client` to run the chunks on.
         checkpoint: a folder for finished chunks. The same call then resumes a run that was stopped.
+        progress: whether to show a bar. By default, it appears in a terminal or a notebook.
+
+        Example:
+            batch.fit(test="case", lr_test=True).save("sites.csv")
         """
         problems = self.problems
         require_fit_options(problems.family, optimizer, cov, rank, seed)
         columns = [(submodel, name) for submodel, names in problems.columns.items() for name in names]
-        count, terms = count_starts(starts, len(columns)), problems.family.shown(problems.columns)
+        count = count_starts(starts, len(columns))
+        terms = problems.family.shown(problems.columns)
         tested = find_terms(test, name_terms(terms, [matrix.owners for matrix in problems.designs.matrices]))
         if lr_test and not tested:
             raise DataError("A likelihood-ratio test needs the terms to test: pass test=[...] (--test).")
-        variants = [set(), *({columns[column] for column in one.columns} for one in tested if lr_test)]
+        variants = [set(), *({columns[column] for column in term.columns} for term in tested if lr_test)]
         job = Job(choose_method(problems.family, optimizer), rank, cov == "observed")
 
         executor: Executor = LocalExecutor(device) if client is None else DaskExecutor(client, device)
-        with contextlib.closing(executor):
+        with contextlib.closing(executor), contextlib.ExitStack() as stack:
             planner = Planner(problems, job, variants, count, seed, executor.platform)
             options = {
                 "betajax version": __version__,
@@ -124,7 +256,9 @@ class Batch:
                 "likelihood-ratio tests": repr([sorted(variant) for variant in variants]),
                 "kind of device": repr(planner.models_per_task),
             }
-            store = None if checkpoint is None else Checkpoint(checkpoint, problems.identity() | options)
+            store = None
+            if checkpoint is not None:
+                store = stack.enter_context(open_checkpoint(checkpoint, problems.identity() | options))
             whole, resumed = run_tasks(planner, executor, store, progress)
 
         estimates = unflatten(whole.estimates)
@@ -141,5 +275,8 @@ class Batch:
         if problems.dropped_rows:
             rows += f"; {counted(problems.dropped_rows, 'row')} with missing values dropped"
         facts = {"Family": problems.family.name, "Formula": problems.formula, "Rows": rows}
+        if isinstance(problems, SharedRows):
+            matrices = (problems.responses, problems.weights)
+            facts["Samples"] = next(matrix.how for matrix in matrices if isinstance(matrix, Aligned))
         facts["Resumed"] = f"{counted(resumed, 'model')} from the checkpoint" if resumed else None
         return {label: value for label, value in facts.items() if value}

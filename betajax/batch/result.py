@@ -34,7 +34,10 @@ STATUS_WORDS = {
 
 @dataclass(frozen=True, eq=False, repr=False)
 class BatchResult:
-    """A model without an estimate has NaN, and so has a term that a model's rows lack."""
+    """The results of `Batch.fit`, with a row per model.
+
+    A model without an estimate has NaN, and so has a term that a model's rows lack.
+    """
 
     names: pd.Index
     terms: Mapping[str, tuple[str, ...]]
@@ -54,18 +57,22 @@ class BatchResult:
 
     @cached_property
     def coef(self) -> dict[str, pd.DataFrame]:
+        """The estimates by submodel, with a column per coefficient."""
         return self._by_submodel(self.estimates.params)
 
     @cached_property
     def stderr(self) -> dict[str, pd.DataFrame]:
+        """The standard errors, shaped like `coef`."""
         return self._by_submodel(self.estimates.stderr)
 
     @cached_property
     def loglik(self) -> pd.Series:
+        """Each model's log-likelihood, in the response's own units."""
         return pd.Series(self.estimates.loglik, self.names, name="loglik")
 
     @cached_property
     def converged(self) -> pd.Series:
+        """Whether each model has an estimate."""
         return pd.Series(self.estimates.verdict == Verdict.OK, self.names, name="converged")
 
     @cached_property
@@ -87,11 +94,13 @@ class BatchResult:
         )
 
     def _p_values(self, columns: Sequence[int]) -> np.ndarray:
-        params, stderr = self.estimates.params[:, columns], self.estimates.stderr[:, columns]
+        params = self.estimates.params[:, columns]
+        stderr = self.estimates.stderr[:, columns]
         return inference.wald_test(params, stderr, self._correction(columns))[1]
 
     @cached_property
     def pvalues(self) -> dict[str, pd.DataFrame]:
+        """The Wald tests' p-values, shaped like `coef`."""
         return self._by_submodel(self._p_values(range(self.estimates.params.shape[1])))
 
     @cached_property
@@ -140,24 +149,22 @@ class BatchResult:
         labels = self.names.to_frame(index=False)
         labels.columns = pd.Index([name or "model" for name in self.names.names])
         columns = self._columns()
-        slices = (slice(start, start + ROWS_AT_ONCE) for start in range(0, len(labels), ROWS_AT_ONCE))
-        parts = (
-            pd.concat(
-                [
-                    labels[rows].reset_index(drop=True),
-                    pd.DataFrame({key: values[rows] for key, values in columns.items()}),
-                ],
-                axis=1,
-            )
-            for rows in slices
-        )
-        write_parts(parts, path)
+
+        def part(start: int) -> pd.DataFrame:
+            rows = slice(start, start + ROWS_AT_ONCE)
+            values = pd.DataFrame({key: column[rows] for key, column in columns.items()})
+            return pd.concat([labels[rows].reset_index(drop=True), values], axis=1)
+
+        write_parts(map(part, range(0, len(labels), ROWS_AT_ONCE)), path)
 
     def summary(self) -> Summary:
+        """How the samples were matched, and how many models have each status."""
         rows = [[status, f"{count:,}"] for status, count in self.counts().items()]
-        several, noted = int(np.sum(self.estimates.maxima > 1)), int(np.sum(self.notes != ""))
-        notes = [f"{counted(several, 'model')} with several local maxima: see the column 'maxima'."] * bool(several)
-        notes += [f"{counted(noted, 'model')} with a remark in the column 'note'."] * bool(noted)
+        notes = []
+        if several := int(np.sum(self.estimates.maxima > 1)):
+            notes.append(f"{counted(several, 'model')} with several local maxima: see the column 'maxima'.")
+        if noted := int(np.sum(self.notes != "")):
+            notes.append(f"{counted(noted, 'model')} with a remark in the column 'note'.")
         return Summary.of(
             f"Batch of {counted(len(self.names), 'model')}",
             self.facts,

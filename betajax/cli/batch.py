@@ -10,7 +10,7 @@ import betajax as bj
 from betajax.cli import options
 from betajax.cli.config import configurable
 from betajax.errors import DataError
-from betajax.io.files import import_extra
+from betajax.io.files import import_extra, is_stream
 
 
 def _connect(scheduler: str | None) -> Any:
@@ -24,6 +24,7 @@ def _connect(scheduler: str | None) -> Any:
 
 
 @configurable
+@options.with_file_options
 @options.with_model_options
 def batch(
     data: options.DataOrConfig,
@@ -51,47 +52,57 @@ def batch(
     seed: options.Seed = 0,
     device: options.Device = "auto",
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler's cluster.")] = None,
-    encoding: options.Encoding = None,
-    decimal: options.Decimal = None,
+    file: Any = None,
+    design_sheet: Annotated[str | None, Option(metavar="NAME", help="As --sheet, for the design.")] = None,
+    design_header_row: Annotated[int | None, Option(help="As --header-row, for the design.")] = None,
+    design_skip_rows: Annotated[
+        list[int] | None, Option("--design-skip-row", help="As --skip-row, for the design.")
+    ] = None,
     output: Annotated[
         Path | None, Option("--output", "-o", help="Write CSV, TSV or Parquet here. A stopped run then resumes.")
     ] = None,
 ) -> None:
     """Fit many models, and write one row for each. Give one of --responses, --design and --by."""
     from betajax.batch.checkpoint import remove_checkpoint
+    from betajax.data.roles import names_in
+    from betajax.data.tables import Table
+    from betajax.io.options import FileOptions
     from betajax.io.writing import table_format
 
     formula = options.required(formula, "formula")
     if sum(map(bool, (responses, design, by))) != 1:
         raise DataError("Give exactly one of --responses (columns of DATA), --design (DATA is a matrix) and --by.")
-    options.require_safe_output(output, data, *[design] if design else [])
+    design_options = FileOptions.of(
+        file["encoding"], file["decimal"], design_sheet, design_header_row, design_skip_rows
+    )
+    if design is None and design_options != design_options.for_another_file():
+        raise DataError("--design-sheet, --design-header-row and --design-skip-row need --design.")
+    options.require_safe_output(output, *filter(None, (data, design)))
+    checkpoint = None
     if output is not None:
         table_format(output)
-    table = bj.read_table(
-        design or data, encoding=encoding, decimal=decimal, text_columns=[id_column or "", *(by or [])]
-    )
+        checkpoint = None if is_stream(output.expanduser()) else Path(f"{output.expanduser()}.checkpoint")
     bj.enable_compilation_cache()
 
+    matching: Any = {"samples": samples, "id_column": id_column, "by_position": by_position}
     if by:
-        models = bj.Batch.by_group(formula, table, by, **model)
+        models = bj.Batch.by_group(formula, data, by, **model, **file)
+    elif design:
+        table: Any = Table(design, design_options, names_in(formula).union(filter(None, [id_column])))
+        models = bj.Batch(data, formula, table, **matching, **model, **file)
     else:
-        model |= {"samples": samples, "id_column": id_column, "by_position": by_position}
-        models = bj.Batch(responses or data, formula, table, encoding=encoding, decimal=decimal, **model)
-    output = output and output.expanduser()
-    checkpoint = None if output is None or (output.exists() and not output.is_file()) else Path(f"{output}.checkpoint")
+        models = bj.Batch(responses or [], formula, data, **matching, **model, **file)
+    fitting: Any = {"starts": options.number_or_word(starts), "optimizer": optimizer, "cov": cov, "rank": rank}
+    fitting["device"] = device
     with _connect(scheduler) as client:
         result = models.fit(
             test=test or (),
             lr_test=lr_test,
             asymptotic=asymptotic,
-            starts=options.number_or_word(starts),
-            optimizer=optimizer,
-            cov=cov,
-            rank=rank,
             seed=seed,
-            device=device,
             client=client,
             checkpoint=checkpoint,
+            **fitting,
         )
     result.save(output)
     if checkpoint is not None:

@@ -44,7 +44,8 @@ def checked(settings: dict[str, Any], hints: dict[str, Any], path: Path) -> dict
 
 
 def _convert(value: Any, hint: Any, folder: Path) -> Any:
-    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    origin = typing.get_origin(hint)
+    arguments = typing.get_args(hint)
     if origin in (types.UnionType, typing.Union):
         return _convert(value, arguments[0], folder)
     if origin is tuple:

@@ -18,6 +18,7 @@ def _parse_budgets(texts: list[str]) -> dict[str, float]:
 
 
 @configurable
+@options.with_file_options
 @options.with_model_options
 def fit(
     data: options.DataOrConfig,
@@ -42,14 +43,13 @@ def fit(
     device: options.Device = "auto",
     level: options.Level = 0.95,
     asymptotic: options.Asymptotic = False,
-    encoding: options.Encoding = None,
-    decimal: options.Decimal = None,
+    file: Any = None,
     json: options.Json = False,
     plots: options.Plots = None,
     output: options.ModelOutput = None,
 ) -> None:
     """Fit a model by maximum likelihood, and print its summary."""
-    opened = options.open_model(data, formula, output, plots, encoding, decimal, model)
+    opened = options.open_model(data, formula, output, plots, model | file)
     result = opened.fit(
         starts=options.number_or_word(starts),
         optimizer=optimizer,

@@ -14,10 +14,11 @@ from betajax.errors import DataError
 from betajax.io.files import import_extra, replacing
 
 Value = TypeVar("Value")
+Command = Callable[..., None]
 
 DataOrConfig = Annotated[Path, Argument(help="A CSV, TSV, Parquet or Excel table, or a TOML config.")]
 Formula = Annotated[str | None, Option("--formula", "-f", help="'y ~ mean terms | precision terms'.")]
-Starts = Annotated[str, Option(metavar="N|auto", help="How many starts to climb from.")]
+Starts = Annotated[str, Option(metavar="N|auto", help="How many starts to search from.")]
 Optimizer = Annotated[str, Option(help="auto, newton or lbfgs; for a single fit also lbfgsb.")]
 Cov = Annotated[str, Option(help="Standard errors from the observed or expected information.")]
 Rank = Annotated[str, Option(help="Of several maxima, take the greatest mass or loglik.")]
@@ -25,8 +26,6 @@ Asymptotic = Annotated[bool, Option("--asymptotic", help="Plain tests, not corre
 Device = Annotated[str, Option(help="auto, cpu or gpu.")]
 Seed = Annotated[int, Option(help="Seeds every random choice.")]
 Level = Annotated[float, Option(help="The intervals' coverage.")]
-Encoding = Annotated[str | None, Option(help="The text file's encoding, if not UTF-8, UTF-16 or Windows-1252.")]
-Decimal = Annotated[str | None, Option(help="The text file's decimal mark, '.' or ',', if that is ambiguous.")]
 Exempt = Annotated[list[str] | None, Option(metavar="TERM", help="A term outside the L1 budget. May be repeated.")]
 Plots = Annotated[Path | None, Option(metavar="FOLDER", help="Write the plots here, as PNG.")]
 ModelOutput = Annotated[Path | None, Option("--output", "-o", help="Save the model here, as JSON.")]
@@ -60,22 +59,47 @@ def _model_options(
     """Only its signature is used."""
 
 
-def with_model_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Replace a command's `model` parameter by the options that describe a model, which it then gets as a dict."""
-    own, shared = inspect.signature(command), inspect.signature(_model_options).parameters
+def _file_options(
+    encoding: Annotated[
+        str | None, Option(help="A text file's encoding, if not UTF-8, UTF-16 or Windows-1252.")
+    ] = None,
+    decimal: Annotated[str | None, Option(help="The decimal mark, '.' or ',', if that is ambiguous.")] = None,
+    sheet: Annotated[str | None, Option(metavar="NAME", help="The workbook's sheet.")] = None,
+    header_row: Annotated[int | None, Option(help="The file's row that names the columns, from 1. 0 for none.")] = None,
+    skip_rows: Annotated[
+        list[int] | None,
+        Option("--skip-row", help="Leave out this row, from 1 below the header, or -1 for the last. May be repeated."),
+    ] = None,
+) -> None:
+    """Only its signature is used."""
 
-    @functools.wraps(command)
-    def run(**options: Any) -> None:
-        model = {name: options.pop(name) for name in shared}
-        pairs = (text.partition("=") for text in model["submodels"] or ())
-        command(model=model | {"submodels": {name.strip(): terms for name, _, terms in pairs}}, **options)
 
-    parameters = [
-        one for name, old in own.parameters.items() for one in (shared.values() if name == "model" else [old])
-    ]
-    run.__signature__ = own.replace(parameters=parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {one.name: one.annotation for one in parameters}
-    return run
+def _gathering(placeholder: str, template: Command) -> Callable[[Command], Command]:
+    """A decorator that replaces a command's parameter by the template's options, which it then gets as a dict."""
+    shared = inspect.signature(template).parameters
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def run(**options: Any) -> None:
+            gathered = {name: options.pop(name) for name in shared}
+            if "submodels" in gathered:
+                pairs = (text.partition("=") for text in gathered["submodels"] or ())
+                gathered["submodels"] = {name.strip(): terms for name, _, terms in pairs}
+            command(**options, **{placeholder: gathered})
+
+        own = inspect.signature(command)
+        parameters: list[inspect.Parameter] = []
+        for name, parameter in own.parameters.items():
+            parameters += shared.values() if name == placeholder else [parameter]
+        run.__signature__ = own.replace(parameters=parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return run
+
+    return decorate
+
+
+with_model_options = _gathering("model", _model_options)
+with_file_options = _gathering("file", _file_options)
 
 
 def required(value: Value | None, name: str) -> Value:
@@ -93,23 +117,15 @@ def require_safe_output(output: Path | None, *inputs: Path) -> None:
     if output is None:
         return
     output = output.expanduser()
-    if output.is_dir() or not output.parent.is_dir():
-        raise DataError(
-            f"Cannot write {output}: {'it is a folder' if output.is_dir() else 'its folder does not exist'}."
-        )
+    if output.is_dir():
+        raise DataError(f"Cannot write {output}: it is a folder.")
+    if not output.parent.is_dir():
+        raise DataError(f"Cannot write {output}: its folder does not exist.")
     if output.is_file() and any(path.exists() and output.samefile(path) for path in inputs):
         raise DataError(f"The output {output} is also an input. Choose another name.")
 
 
-def open_model(
-    data: Path,
-    formula: str | None,
-    output: Path | None,
-    plots: Path | None,
-    encoding: str | None,
-    decimal: str | None,
-    model: Any,
-) -> "bj.Model":
+def open_model(data: Path, formula: str | None, output: Path | None, plots: Path | None, options: Any) -> "bj.Model":
     """Check where results will go, then read the data."""
     formula = required(formula, "formula")
     require_safe_output(output, data)
@@ -119,9 +135,8 @@ def open_model(
             plots.expanduser().mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise DataError(f"Cannot make the folder {plots}: {error.strerror}.") from error
-    table = bj.read_table(data, encoding=encoding, decimal=decimal)
     bj.enable_compilation_cache()
-    return bj.Model(formula, table, **model)
+    return bj.Model(formula, data, **options)
 
 
 def save_model(result: Any, output: Path | None) -> None:

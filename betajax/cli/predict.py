@@ -2,16 +2,17 @@
 
 import json as json_format
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import betajax as bj
 from betajax.cli import options
 from betajax.errors import DataError
-from betajax.messages.wording import counted, require_choice
+from betajax.messages.wording import counted
 
 
+@options.with_file_options
 def predict(
     model: Annotated[Path, Argument(help="A model saved by `betajax fit --output`.")],
     data: Annotated[Path, Argument(help="A table of new rows.")],
@@ -32,8 +33,7 @@ def predict(
     keep: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="Copy a column to the output. May be repeated.")
     ] = None,
-    encoding: options.Encoding = None,
-    decimal: options.Decimal = None,
+    file: Any = None,
     json: options.Json = False,
     output: Annotated[
         Path | None, Option("--output", "-o", help="Write CSV, TSV or Parquet here, not to stdout.")
@@ -42,11 +42,15 @@ def predict(
     """Predict each row of a table, in the response's own units. A row with a missing predictor is left empty."""
     import pandas as pd
 
+    from betajax.data.tables import Table
+    from betajax.io.options import FileOptions
+
     options.require_safe_output(output, model, data)
     fitted = bj.load(model)
     kept = keep or []
-    table = bj.read_table(data, encoding=encoding, decimal=decimal, text_columns=fitted.schema.text_columns)
-    kinds = [kind for kind in what or ["mean"] * (not quantile) if kind != "quantile" or not quantile]
+    table = Table(data, FileOptions.of(**file), {*fitted.schema.text_columns, *kept}, every_row=True)
+    default = [] if quantile else ["mean"]
+    kinds = [kind for kind in what or default if kind != "quantile" or not quantile]
     predictions = {kind: fitted.predict(table, kind) for kind in kinds}
     if quantile:
         names = [f"q{probability:g}" for probability in quantile]
@@ -59,13 +63,11 @@ def predict(
     if missing := int(result.isna().any(axis=1).sum()):
         options.note(f"No prediction for {counted(missing, 'row')} with a missing predictor.")
 
-    if kept:  # read again as text, so that an identifier such as 007 stays as it is
-        labels = bj.read_table(data, encoding=encoding, decimal=decimal, text_columns=kept)
-        for name in kept:
-            require_choice("column", name, list(labels))
-            if name in result:
-                raise DataError(f"The column '{name}' has the same name as a prediction. Rename it.")
-        result = pd.concat([labels[kept], result], axis=1)
+    for name in kept:
+        if name in result:
+            raise DataError(f"The column '{name}' has the same name as a prediction. Rename it.")
+    if kept:
+        result = pd.concat([pd.DataFrame({name: table.written(name) for name in kept}), result], axis=1)
     if json:
         print(json_format.dumps(result.astype(object).where(result.notna(), None).to_dict("list"), default=str))
     if output is not None or not json:

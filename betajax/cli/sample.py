@@ -19,10 +19,10 @@ _PRIOR = re.compile(r"(?:(?P<submodel>\w+)(?:\.(?P<term>.+))?\s*=\s*)?(?P<name>\
 def parse_priors(texts: list[str]) -> dict[str, dict[str, Any]] | None:
     """Each text is [SUBMODEL[.TERM]=]NAME[(SCALE[, MEAN])]."""
     chosen: dict[str, dict[str, Any]] = {}
-    for match in (_PRIOR.fullmatch(text.strip()) or text for text in texts):
-        if isinstance(match, str):
+    for text in texts:
+        if (match := _PRIOR.fullmatch(text.strip())) is None:
             raise DataError(
-                f"Cannot read the prior '{match}'. Write it as normal(10), mean=horseshoe or mean.x=laplace(1)."
+                f"Cannot read the prior '{text}'. Write it as normal(10), mean=horseshoe or mean.x=laplace(1)."
             )
         require_choice("prior", match["name"].lower(), BY_NAME)
         try:
@@ -34,6 +34,7 @@ def parse_priors(texts: list[str]) -> dict[str, dict[str, Any]] | None:
 
 
 @configurable
+@options.with_file_options
 @options.with_model_options
 def sample(
     data: options.DataOrConfig,
@@ -49,8 +50,7 @@ def sample(
     seed: options.Seed = 0,
     device: options.Device = "auto",
     level: options.Level = 0.95,
-    encoding: options.Encoding = None,
-    decimal: options.Decimal = None,
+    file: Any = None,
     json: options.Json = False,
     plots: options.Plots = None,
     output: options.ModelOutput = None,
@@ -61,14 +61,14 @@ def sample(
 
     require_choice("method", method, ["mcmc", *APPROXIMATIONS])
     require_level(level)
-    opened = options.open_model(data, formula, output, plots, encoding, decimal, model)
+    opened = options.open_model(data, formula, output, plots, model | file)
     shared: Any = {"prior": parse_priors(prior or []), "seed": seed, "device": device}
-    shared |= {} if draws is None else {"draws": draws}
-    result = (
-        opened.sample(chains=chains, proposal=proposal, **shared)
-        if method == "mcmc"
-        else opened.approximate(method, **shared)
-    )
+    if draws is not None:
+        shared["draws"] = draws
+    if method == "mcmc":
+        result = opened.sample(chains=chains, proposal=proposal, **shared)
+    else:
+        result = opened.approximate(method, **shared)
 
     print(json_format.dumps(result.to_dict(level), indent=2, allow_nan=False) if json else result.summary(level))
     options.save_model(result, output)

@@ -10,6 +10,7 @@ from betajax.cli.config import configurable
 
 
 @configurable
+@options.with_file_options
 @options.with_model_options
 def select(
     data: options.DataOrConfig,
@@ -23,14 +24,13 @@ def select(
     refit: Annotated[bool, Option(help="Refit the chosen terms without the budget.")] = True,
     exempt: options.Exempt = None,
     seed: options.Seed = 0,
-    encoding: options.Encoding = None,
-    decimal: options.Decimal = None,
+    file: Any = None,
     json: options.Json = False,
     plots: options.Plots = None,
     output: options.ModelOutput = None,
 ) -> None:
     """Choose terms by cross-validated L1 budgets, and print the chosen model."""
-    opened = options.open_model(data, formula, output, plots, encoding, decimal, model)
+    opened = options.open_model(data, formula, output, plots, model | file)
     chosen = opened.select(
         folds=options.number_or_word(folds),
         groups=groups,

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from betajax.data.arrays import as_floats, as_vector, require_same_index
+from betajax.data.arrays import as_floats, as_vector
+from betajax.data.pairing import in_common_order
 from betajax.data.response import require_valid_weights
 from betajax.errors import DataError, FitError
 from betajax.messages import limits
@@ -23,11 +25,12 @@ class LeastSquares:
     coef: np.ndarray
     multipliers: dict[str, np.ndarray]  # "equal" and "at_least"
     active: np.ndarray  # which inequalities hold with equality
-    rss: Any
+    rss: float | np.ndarray
     rank: int
     intercept: bool
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """The targets for new rows, whose columns are in the order that was fitted."""
         slopes = self.coef[int(self.intercept) :]
         design = _matrix(X, "X")
         if design.shape[1] != len(slopes):
@@ -47,7 +50,8 @@ def _system(pair: Any, name: str, size: int, targets: int) -> tuple[np.ndarray, 
         return np.empty((0, size)), np.empty((0, targets))
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise DataError(f"`{name}` must be a pair: a matrix, and its right-hand side.")
-    matrix, bound = np.atleast_2d(as_floats(pair[0], name)), np.atleast_1d(as_floats(pair[1], name))
+    matrix = np.atleast_2d(as_floats(pair[0], name))
+    bound = np.atleast_1d(as_floats(pair[1], name))
     if matrix.shape[1:] != (size,):
         raise DataError(
             f"The matrix in `{name}` has shape {matrix.shape}, but needs "
@@ -64,18 +68,33 @@ def _system(pair: Any, name: str, size: int, targets: int) -> tuple[np.ndarray, 
 
 
 def least_squares(
-    X: Any, Y: Any, *, intercept: bool = False, weights: Any = None, equal: Any = None, at_least: Any = None
+    X: ArrayLike,
+    Y: ArrayLike,
+    *,
+    intercept: bool = False,
+    weights: ArrayLike | None = None,
+    equal: tuple[ArrayLike, ArrayLike] | None = None,
+    at_least: tuple[ArrayLike, ArrayLike] | None = None,
 ) -> LeastSquares:
-    """The A that minimises the weighted squared error of X A for Y; the shortest such A if X lacks rank.
+    """Find the A that minimises the weighted squared error of X A for Y. If X lacks rank, it is the shortest such A.
 
-    equal: (C, B), for C A = B.
+    X: the design, as (rows, columns). The rows of pandas inputs are paired by their index.
+    Y: one target, or several as (rows, targets).
+    intercept: whether to put a column of ones before X.
+    weights: one per row. A row of weight zero is left out.
+    equal: (C, B), for C A = B. C has a column for each coefficient, with any intercept first.
     at_least: (G, H), for G A ≥ H.
+
+    Example:
+        shares = bj.least_squares(X, y, equal=([1, 1, 1], 1), at_least=(np.eye(3), 0)).coef
     """
-    require_same_index([X, Y, weights])
-    design, targets = _matrix(X, "X"), _matrix(Y, "Y")
+    X, Y, weights = in_common_order({"design X": X, "targets Y": Y, "weights": weights}).values()
+    design = _matrix(X, "X")
+    targets = _matrix(Y, "Y")
     if len(targets) != len(design):
         raise DataError(f"X has {len(design):,} rows, but Y has {len(targets):,}.")
-    size, count = design.shape[1] + bool(intercept), targets.shape[1]
+    size = design.shape[1] + bool(intercept)
+    count = targets.shape[1]
     stacked = np.hstack([np.ones((len(design), int(bool(intercept)))), design, targets])
     if weights is not None:
         weights = as_vector(weights, "weights", len(design))
@@ -83,7 +102,8 @@ def least_squares(
         stacked = np.where(weights[:, None] == 0, 0.0, stacked) * np.sqrt(weights)[:, None]
     if len(bad := np.flatnonzero(~np.isfinite(stacked).all(axis=1))):
         raise DataError(f"X, Y or the weights are missing or infinite in {rows_named(bad)}. Remove those rows.")
-    equalities, inequalities = _system(equal, "equal", size, count), _system(at_least, "at_least", size, count)
+    equalities = _system(equal, "equal", size, count)
+    inequalities = _system(at_least, "at_least", size, count)
     matrix, bounds = (np.vstack(pair) for pair in zip(equalities, inequalities, strict=True))
     is_equality = np.arange(len(matrix)) < len(equalities[0])
     limits.require_within(limits.PARAMETERS, size if len(matrix) else 0, "The number of coefficients", "Use fewer.")
@@ -98,7 +118,8 @@ def least_squares(
     # Scaling the columns would change which solution is shortest, so it is done only when there is just one.
     scale = lengths if rank == size else np.ones(size)
 
-    multipliers, active = np.zeros((len(matrix), count)), np.zeros((len(matrix), count), bool)
+    multipliers = np.zeros((len(matrix), count))
+    active = np.zeros((len(matrix), count), bool)
     if not len(matrix):
         left, values, right = np.linalg.svd(upper / scale, full_matrices=False)
         coef = right[:rank].T @ (left[:, :rank].T @ projected / values[:rank, None]) / scale[:, None]

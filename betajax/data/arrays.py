@@ -9,6 +9,7 @@ import pandas as pd
 
 from betajax.core.rows import gram_matrix
 from betajax.data.encoding import Matrix
+from betajax.data.pairing import in_order_of
 from betajax.data.tables import Selection, Table
 from betajax.errors import DataError
 from betajax.messages import limits
@@ -51,7 +52,7 @@ def as_matrix(
     named = hasattr(values, "columns") and not isinstance(values.columns, pd.RangeIndex)
     if named and expected is not None and expected != _numbered(prefix, len(expected)):
         table = Table(values)
-        rows = Selection(table, np.arange(table.rows))
+        rows = Selection.every_row(table)
         values = np.column_stack([rows.numbers(name) for name in expected])
         named = False
     matrix = as_floats(values, f"{submodel} design")
@@ -75,37 +76,49 @@ def as_matrix(
 
 
 def constant_value(matrix: Matrix) -> float | None:
+    """The value of a design that is one constant column other than zero."""
     values = matrix.values
-    return (
-        float(values[0, 0]) if values.shape[1] == 1 and values[0, 0] != 0 and (values == values[0, 0]).all() else None
-    )
+    is_constant = values.shape[1] == 1 and values[0, 0] != 0 and (values == values[0, 0]).all()
+    return float(values[0, 0]) if is_constant else None
 
 
 def as_matrices(
-    designs: Sequence[Any], others: Mapping[str, Any], offsets: Mapping[str, Any], submodels: Sequence[str], count: int
+    designs: Sequence[Any],
+    others: Mapping[str, Any],
+    offsets: Mapping[str, Any],
+    submodels: Sequence[str],
+    count: int,
+    index: pd.Index | None,
 ) -> list[Matrix]:
-    """A design for each submodel, from the first two and any others by name. One that is None is an intercept."""
-    if not isinstance(offsets, Mapping):
-        raise DataError("Give the offsets by submodel, as in offsets={'mean': values}.")
+    """A design for each submodel, from the first two and any others by name. One that is None is an intercept.
+
+    Those that have a pandas index are put in the order of `index`.
+    """
     for submodel in offsets:
         require_choice("submodel", submodel, submodels)
     matrices = []
     for submodel, design in zip(submodels, [*designs, *map(others.get, submodels[2:])], strict=True):
-        names, values = (("Intercept",), np.ones((count, 1))) if design is None else as_matrix(design, submodel, count)
-        offset = as_vector(offsets[submodel], f"{submodel} offset", count) if submodel in offsets else None
-        matrices.append(Matrix(names, values, offset))
+        if design is None:
+            matrix = intercept_only(count)
+        else:
+            matrix = Matrix(*as_matrix(in_order_of(index, design, f"{submodel} design"), submodel, count), None)
+        matrices.append(matrix._replace(offset=read_offset(offsets, submodel, count, index)))
     return matrices
 
 
-def require_same_index(inputs: list[Any]) -> None:
-    """Rows are paired by position, so pandas inputs that are ordered differently would be paired wrongly."""
-    indexes = [item.index for item in inputs if isinstance(item, pd.Series | pd.DataFrame)]
-    for other in indexes[1:]:
-        if not other.equals(indexes[0]) and other.isin(indexes[0]).all():
-            raise DataError(
-                "The pandas inputs hold the same rows in different orders. Align them, or pass NumPy arrays to pair "
-                "rows by position."
-            )
+def intercept_only(count: int) -> Matrix:
+    return Matrix(("Intercept",), np.ones((count, 1)), None)
+
+
+def checked_offsets(offsets: Any) -> Mapping[str, Any]:
+    if not isinstance(offsets, Mapping):
+        raise DataError("Give the offsets by submodel, as in offsets={'mean': values}.")
+    return offsets
+
+
+def read_offset(offsets: Mapping[str, Any], submodel: str, count: int, index: pd.Index | None) -> np.ndarray | None:
+    what = f"{submodel} offset"
+    return as_vector(in_order_of(index, offsets[submodel], what), what, count) if submodel in offsets else None
 
 
 def with_gram(matrix: Matrix) -> Matrix:
@@ -114,7 +127,7 @@ def with_gram(matrix: Matrix) -> Matrix:
 
 
 def all_finite(matrix: Matrix) -> bool:
-    """From the Gram matrix where there is one, which saves a pass but also says no to huge values."""
+    """The Gram matrix saves a pass where there is one, but it also says no to huge values."""
     values = matrix.values if matrix.gram is None else matrix.gram
     return bool(np.isfinite(values).all() and (matrix.offset is None or np.isfinite(matrix.offset).all()))
 

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from betajax.core.design import Constant, Dense
 from betajax.core.families import Family
@@ -17,6 +18,7 @@ from betajax.data import arrays
 from betajax.data.effects import require_unlimited_predictors
 from betajax.data.encoding import Matrix
 from betajax.data.labels import Groups
+from betajax.data.pairing import in_order_of
 from betajax.data.schema import NewRows, Schema
 from betajax.data.tables import Table
 from betajax.data.whitening import Whitening, whiten
@@ -33,14 +35,20 @@ class Dataset:
     positions: np.ndarray  # of the rows used, among the user's
     groups: tuple[Mapping[str, Groups], ...]  # each submodel's factors
     total_weight: float
-    table: Table | None = None  # the user's own, for columns that are named later, such as folds
+    table: Table | None = None  # a snapshot of the user's, for columns that are named later, such as folds
     codes: tuple[np.ndarray, ...] = ()  # per random effect, each row's level; -1 for a row effect
+    index: pd.Index | None = None  # of the user's arrays, if they are pandas objects
+
+    def paired(self, values: Any, what: str) -> Any:
+        """Values for each of the user's rows, in their order. A pandas index is matched, or else refused."""
+        return in_order_of(self.index, values, what) if self.table is None else self.table.paired(values, what)
 
     @cached_property
     def basis(self) -> np.ndarray:
         """Takes all whitened coefficients to the user's."""
         size = sum(self.schema.sizes)
-        basis, start = np.zeros((size, size)), 0
+        basis = np.zeros((size, size))
+        start = 0
         for whitening in self.whitenings:
             stop = start + len(whitening.basis)
             basis[start:stop, start:stop] = whitening.basis
@@ -72,14 +80,16 @@ class Dataset:
 
     def design(self, submodel: int) -> np.ndarray:
         """A submodel's columns in the user's units, to rounding."""
-        whitening, whitened = self.whitenings[submodel], self.packed.matrix(submodel)
+        whitening = self.whitenings[submodel]
+        whitened = self.packed.matrix(submodel)
         return whitened / whitening.basis.diagonal() if whitening.defect else whitened @ np.linalg.inv(whitening.basis)
 
     def matrices(self) -> list[Matrix]:
-        offsets = [None if one is None else self.packed.layout.unpack(one) for one in self.packed.rows.blocks.offsets]
+        unpack = self.packed.layout.unpack
+        offsets = [None if offset is None else unpack(offset) for offset in self.packed.rows.blocks.offsets]
         return [
-            Matrix(names, self.design(k), offsets[k], self.groups[k])
-            for k, names in enumerate(self.schema.columns.values())
+            Matrix(names, self.design(submodel), offsets[submodel], self.groups[submodel])
+            for submodel, names in enumerate(self.schema.columns.values())
         ]
 
     def as_new_rows(self) -> NewRows:
@@ -89,15 +99,16 @@ class Dataset:
         """With some columns left out, for a test. It cannot read new rows."""
         kept = split(~np.isin(np.arange(len(self.basis)), list(parameters)), self.schema.sizes)
         matrices = [
-            Matrix(tuple(itertools.compress(one.names, keep)), one.values[:, keep], one.offset, one.groups)
-            for one, keep in zip(self.matrices(), kept, strict=True)
+            Matrix(tuple(itertools.compress(matrix.names, keep)), matrix.values[:, keep], matrix.offset, matrix.groups)
+            for matrix, keep in zip(self.matrices(), kept, strict=True)
         ]
         schema = replace(self.schema, columns=column_names(self.schema.family, matrices), owners=())
         return replace(assemble(schema, self.response, self.weights, matrices, self.positions), codes=self.codes)
 
     def at_limit(self) -> "Dataset | None":
         """The same rows under the family's limit, if it has one and they allow it."""
-        family, blocks = self.schema.family.limit, self.packed.rows.blocks
+        family = self.schema.family.limit
+        blocks = self.packed.rows.blocks
         if family is None or self.schema.rows_with_density < self.schema.counts.used:
             return None
         *kept, (last, _) = self.schema.columns.items()
@@ -126,7 +137,8 @@ class Dataset:
 
     def require_identified(self) -> None:
         """Refuse a design that cannot determine every coefficient without a penalty or a prior."""
-        rows, size = self.schema.counts.used, sum(self.schema.sizes)
+        rows = self.schema.counts.used
+        size = sum(self.schema.sizes)
         if rows < size:
             dropped = self.schema.counts.missing
             raise DataError(
@@ -148,20 +160,19 @@ def assemble(
 ) -> Dataset:
     require_unlimited_predictors(schema.family, schema.effects)
     layout = Layout.for_rows(len(unit))
-    whitenings, designs = [], []
+    whitenings = []
+    designs: list[Constant | Dense] = []
     for submodel, matrix in zip(schema.columns, matrices, strict=True):
         if not matrix.names:
             raise DataError(f"The {submodel} submodel has no terms. Keep at least its intercept.")
         constant = arrays.constant_value(matrix)
         whitening = Whitening(np.array([[1 / constant]])) if constant else whiten(matrix, submodel)
         whitenings.append(whitening)
-        designs.append(
-            Constant()
-            if constant
-            else Dense(
-                layout.pack_matrix(matrix.values, whitening.basis.diagonal() if whitening.defect else whitening.basis)
-            )
-        )
+        if constant:
+            designs.append(Constant())
+        else:
+            basis = whitening.basis.diagonal() if whitening.defect else whitening.basis
+            designs.append(Dense(layout.pack_matrix(matrix.values, basis)))
     blocks = Block(
         layout.pack_vector(unit),
         layout.pack_vector(1.0 if weights is None else weights),

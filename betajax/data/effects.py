@@ -1,5 +1,6 @@
 """Random intercepts: which level of each grouping a row has, for training rows and new rows."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -8,11 +9,10 @@ import pandas as pd
 
 from betajax.core.families import Family, Support
 from betajax.data.formula import Part
-from betajax.data.labels import Groups, group_rows
+from betajax.data.labels import Groups, find_levels, group_rows, without_slips
 from betajax.data.tables import Selection
 from betajax.errors import DataError
 from betajax.messages import limits
-from betajax.messages.wording import folded_label
 
 
 class Effect(NamedTuple):
@@ -28,47 +28,52 @@ class Effect(NamedTuple):
 
     @property
     def labels(self) -> pd.Index:
-        return pd.Index([one[0] if len(one) == 1 else ":".join(map(str, one)) for one in self.levels], name=self.name)
+        labels = [level[0] if len(level) == 1 else ":".join(map(str, level)) for level in self.levels]
+        return pd.Index(labels, name=self.name)
 
     def codes(self, rows: Selection) -> np.ndarray:
         """Each new row's level, -1 if it has none, or a lower number for each level that is new."""
         codes = np.full(len(rows), -1)
+        labelled = np.ones(len(rows), bool)
         for name in self.columns:
             if name not in rows.table:
                 raise DataError(
                     f"The new rows need the column '{name}'. To average over its levels, add it and leave it empty."
                 )
-        labelled = ~rows.table.incomplete(self.columns)[rows.positions]
+            labelled &= ~rows.labels(name).isna()
         if not self.columns or not labelled.any():
             return codes
         found = _cells(Selection(rows.table, rows.positions[labelled]), self.columns)
-        known = {_spelling(level): place for place, level in enumerate(self.levels)}
-        places = np.array([known.get(_spelling(level), -1) for level in found.levels])
-        folded = {_folded(level): level for level in self.levels} if (places < 0).any() else {}
-        for level in (found.levels[index] for index in np.flatnonzero(places < 0)):
-            if (similar := folded.get(_folded(level))) is not None:
-                ours, theirs = (":".join(_spelling(one)) for one in (similar, level))
-                raise DataError(
-                    f"'{self.name}' has the level '{theirs}', and the model knows '{ours}'. Spell them alike."
-                )
+        by_column = zip(self.columns, zip(*found.levels, strict=True), zip(*self.levels, strict=True), strict=True)
+        respelt = zip(*(_as_known(name, new, known) for name, new, known in by_column), strict=True)
+        known_places = {level: place for place, level in enumerate(self.levels)}
+        places = np.array([known_places.get(level, -1) for level in respelt])
         codes[labelled] = np.where(places < 0, -2 - np.arange(len(places)), places)[found.codes]
         return codes
 
 
-def _spelling(level: Sequence[Any]) -> tuple[str, ...]:
-    return tuple(map(str, level))
-
-
-def _folded(level: Sequence[Any]) -> tuple[str, ...]:
-    return tuple(map(folded_label, _spelling(level)))
+def _as_known(name: str, new: Sequence[Any], known: Sequence[Any]) -> list[Any]:
+    """One column's new labels as the model spells them, and None for those that it does not know."""
+    known = list(dict.fromkeys(known))
+    places = find_levels(new, known)
+    if (places < 0).any():
+        spellings = {without_slips(str(label)): label for label in known}
+        differ_on_purpose = len(spellings) < len(known)
+        for label in () if differ_on_purpose else itertools.compress(new, places < 0):
+            if (similar := spellings.get(without_slips(str(label)))) is not None:
+                raise DataError(f"'{name}' has the level '{label}', and the model knows '{similar}'. Spell them alike.")
+    return [known[place] if place >= 0 else None for place in places]
 
 
 def _cells(rows: Selection, columns: Sequence[str]) -> Groups:
     """The combinations of labels that occur."""
-    each, codes = [group_rows(rows[name]) for name in columns], np.zeros(len(rows), int)
-    for one in each:
-        _, first, codes = np.unique(codes * len(one.levels) + one.codes, return_index=True, return_inverse=True)
-    return Groups(list(zip(*([one.levels[code] for code in one.codes[first]] for one in each), strict=True)), codes)
+    groupings = [group_rows(rows.labels(name)) for name in columns]
+    codes = np.zeros(len(rows), int)
+    for grouping in groupings:
+        combined = codes * len(grouping.levels) + grouping.codes
+        _, first_rows, codes = np.unique(combined, return_index=True, return_inverse=True)
+    labels = ([grouping.levels[code] for code in grouping.codes[first_rows]] for grouping in groupings)
+    return Groups(list(zip(*labels, strict=True)), codes)
 
 
 def learn_effects(parts: Sequence[Part], rows: Selection) -> list[tuple[Effect, np.ndarray]]:

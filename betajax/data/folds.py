@@ -6,31 +6,45 @@ import numpy as np
 
 from betajax.data.dataset import Dataset
 from betajax.data.labels import Groups, group_rows
+from betajax.data.roles import declared_factor
 from betajax.data.tables import Selection, Table
 from betajax.errors import DataError
 from betajax.messages import limits
 from betajax.messages.wording import require_whole
 
 
+def label_column(given: str, table: Table) -> str:
+    """The column that an argument names, as "id" or as "factor(id)"."""
+    return given if given in table else declared_factor(given) or given
+
+
+def named_groups(given: str, rows: Selection) -> Groups:
+    """The groups in a column. Labels that differ only in case are refused as slips, unless it is inside factor()."""
+    name = label_column(given, rows.table)
+    if name == given:
+        rows.require_plausible_labels(name, numbers_too=False)
+    return group_rows(rows.labels(name))
+
+
 def label_groups(given: Any, what: str, dataset: Dataset) -> Groups:
-    """For the rows used, from a column's name or one label per row of the user's table."""
-    if isinstance(given, str):
-        if dataset.table is None:
-            raise DataError(f"A model from arrays has no column '{given}'. Pass one label per row.")
-        table, name = dataset.table, given
+    """The groups of the rows used, from a column's name or from one label per row of the user's table."""
+    if not isinstance(given, str):
+        table = Table({what: dataset.paired(given, what)})
+        given = f"factor({what})"
+    elif dataset.table is None:
+        raise DataError(f"A model from arrays has no column '{given}'. Pass one label per row.")
     else:
-        table, name = Table({what: given}), what
+        table = dataset.table
     if table.rows != sum(dataset.schema.counts):
         raise DataError(f"The {what} have {table.rows:,} labels, but the data has {sum(dataset.schema.counts):,} rows.")
-    if table.incomplete([name])[dataset.positions].any():
-        raise DataError(f"The {what} have missing labels. Give every row one.")
     rows = Selection(table, dataset.positions)
-    rows.require_plausible_labels(name, numbers_too=False)
-    return group_rows(rows[name])
+    if rows.labels(label_column(given, table)).isna().any():
+        raise DataError(f"The {what} have missing labels. Give every row one.")
+    return named_groups(given, rows)
 
 
 def assign_folds(dataset: Dataset, folds: Any, groups: Any, seed: int) -> Groups:
-    """`folds` is their number, or labels; `groups` are labels whose rows stay together."""
+    """`folds` is their number, or labels. `groups` are labels whose rows stay together."""
     require_whole("seed", seed, least=0)
     if isinstance(folds, str) or np.ndim(folds):
         if groups is not None:
@@ -41,12 +55,9 @@ def assign_folds(dataset: Dataset, folds: Any, groups: Any, seed: int) -> Groups
     else:
         require_whole("number of folds", folds, least=2)
         codes = np.arange(len(dataset.positions)) if groups is None else label_groups(groups, "groups", dataset).codes
-        if codes.max() + 1 < folds:
-            raise DataError(
-                f"There are {folds} folds but only {codes.max() + 1} {'rows' if groups is None else 'groups'}."
-            )
-        found = Groups(
-            list(range(1, folds + 1)), np.random.default_rng(seed).permutation(codes.max() + 1)[codes] % folds
-        )
+        count = codes.max() + 1
+        if count < folds:
+            raise DataError(f"There are {folds} folds but only {count} {'rows' if groups is None else 'groups'}.")
+        found = Groups(list(range(1, folds + 1)), np.random.default_rng(seed).permutation(count)[codes] % folds)
     limits.require_within(limits.FOLDS, len(found.levels), "The number of folds", "Use fewer.")
     return found

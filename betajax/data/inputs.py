@@ -1,6 +1,6 @@
 """From a formula and a table, or from arrays, to a `Dataset`: which rows to use, and which family they get."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -10,13 +10,15 @@ from betajax.core.families import Family
 from betajax.data import arrays
 from betajax.data.dataset import Dataset, assemble, column_names
 from betajax.data.effects import Effect, learn_effects
-from betajax.data.encoding import Encoder, Matrix, numbers_of
+from betajax.data.encoding import Encoder, numbers_of
 from betajax.data.expressions import expression
 from betajax.data.formula import Part, parse_parts, split_formula
 from betajax.data.options import Specification
+from betajax.data.pairing import common_index, in_order_of
 from betajax.data.response import require_valid_weights, unit_response
+from betajax.data.roles import names_in, roles_in
 from betajax.data.schema import RowCounts, Schema
-from betajax.data.tables import Selection, Table, as_table
+from betajax.data.tables import Selection, Table
 from betajax.errors import DataError
 from betajax.messages.wording import counted, quoted
 
@@ -25,7 +27,8 @@ Item = TypeVar("Item")
 
 def _count_rows(missing: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, RowCounts]:
     """Which rows to use. A row of weight zero is left out whatever it holds."""
-    keep, unweighted = ~missing, 0
+    keep = ~missing
+    unweighted = 0
     if weights is not None:
         keep &= weights > 0
         unweighted = int(np.count_nonzero(weights == 0))
@@ -47,17 +50,28 @@ def _describe(
 ) -> tuple[Schema, np.ndarray]:
     """A schema with the family settled on the response, but no terms yet; and the response on the unit scale."""
     unit = given.bounds.to_unit(values)
-    low, high = int(np.count_nonzero(unit == 0)), int(np.count_nonzero(unit == 1))
+    low = int(np.count_nonzero(unit == 0))
+    high = int(np.count_nonzero(unit == 1))
     whole = given.for_data_on_a_bound().family if low or high else given.family
     unit = unit_response(values, name, positions, whole, given.bounds, given.bounds_given, given.squeeze)
-    family, note = whole.settled(low > 0 and not given.squeeze, high > 0 and not given.squeeze), None
+    family = whole.settled(low > 0 and not given.squeeze, high > 0 and not given.squeeze)
+    note = None
     if whole != given.family:
         note = f"chosen because the response is on a bound in {counted(low + high, 'row')}"
     elif absent := [submodel for submodel in whole.submodels if submodel not in family.submodels]:
         note = f"without {quoted(absent)}: a bound that no row reaches has probability zero"
-    effects = tuple(map(Effect, given.row_effects))
-    facts: Any = {"effects": effects, "on_bounds": (low, high), "squeezed": given.squeeze, "family_note": note}
-    return Schema(family, given.bounds, name, {}, counts, **facts), unit
+    schema = Schema(
+        family,
+        given.bounds,
+        name,
+        {},
+        counts,
+        effects=tuple(map(Effect, given.row_effects)),
+        on_bounds=(low, high),
+        squeezed=given.squeeze,
+        family_note=note,
+    )
+    return schema, unit
 
 
 def _for_family(
@@ -68,6 +82,17 @@ def _for_family(
     return [by_name[submodel] if submodel in by_name else constant() for submodel in family.submodels]
 
 
+def open_for(formula: str, source: Any, given: Specification, others: Iterable[Any] = ()) -> Table:
+    """The table for a formula. In a file, it is the one with the formula's columns and any `others` that are named."""
+    if not isinstance(formula, str):
+        raise DataError(f"The formula must be text such as 'y ~ x | z', not {type(formula).__name__}.")
+    if isinstance(source, Table):
+        return source
+    texts = [formula, *(text for text in given.submodels.values() if isinstance(text, str))]
+    wanted = {name for name in (given.weights, *others) if isinstance(name, str)}.union(*map(names_in, texts))
+    return Table(source, given.file_options, wanted)
+
+
 def parse_model(
     formula: str,
     table: Table,
@@ -76,9 +101,8 @@ def parse_model(
     needs_response: bool = True,
 ) -> tuple[str, list[Part]]:
     """The response's expression, and a part for each of the family's submodels."""
-    if not isinstance(formula, str):
-        raise DataError(f"The formula must be text such as 'y ~ x | z', not {type(formula).__name__}.")
-    (response, texts), family = split_formula(formula), given.family
+    response, texts = split_formula(formula)
+    family = given.family
     if needs_response and not response:
         raise DataError(f"The formula '{formula}' names no response before its '~'.")
     if len(texts) > 2:
@@ -94,23 +118,25 @@ def parse_model(
     return response, parse_parts(parts, table, taken)
 
 
-def read_weights(weights: Any, table: Table, source: Any) -> tuple[np.ndarray | None, str | None]:
+def read_weights(weights: Any, table: Table) -> tuple[np.ndarray | None, str | None]:
     """Checked weights and their name, from a column's name or one value per row."""
     if weights is None:
         return None, None
     if isinstance(weights, str):
-        values, name = Selection(table, np.arange(table.rows)).numbers(weights), weights
+        name = weights
+        values = Selection.every_row(table).numbers(name)
     else:
-        arrays.require_same_index([source, weights])
-        values, name = arrays.as_vector(weights, "weights", table.rows), "weights"
+        name = "weights"
+        values = arrays.as_vector(table.paired(weights, name), name, table.rows)
     require_valid_weights(values, name)
     return values, name
 
 
 def dataset_from_formula(formula: str, source: Any, given: Specification) -> Dataset:
-    table = as_table(source)
-    weights, weights_name = read_weights(given.weights, table, source)
+    table = open_for(formula, source, given).snapshot()
+    weights, weights_name = read_weights(given.weights, table)
     response, parts = parse_model(formula, table, given, [weights_name])
+    table = table.with_roles(roles_in(formula, parts))
     columns = dict.fromkeys(expression(response).columns)
     columns |= dict.fromkeys(name for part in parts for names in (part.columns, *part.groups) for name in names)
     keep, counts = _count_rows(table.incomplete(columns), weights)
@@ -121,7 +147,8 @@ def dataset_from_formula(formula: str, source: Any, given: Specification) -> Dat
     name = expression(response).column or response
     schema, unit = _describe(given, numbers_of(response, rows, {}), name, rows.positions, counts)
     parts = _for_family(schema.family, given, parts, lambda: Part(((),)))
-    encoders, grouped = tuple(map(Encoder, parts)), learn_effects(parts, rows)
+    encoders = tuple(map(Encoder, parts))
+    grouped = learn_effects(parts, rows)
     matrices = [encoder.encode(rows) for encoder in encoders]
     schema = replace(
         schema,
@@ -139,16 +166,19 @@ def dataset_from_formula(formula: str, source: Any, given: Specification) -> Dat
 
 
 def dataset_from_arrays(y: Any, designs: Sequence[Any], offsets: Mapping[str, Any], given: Specification) -> Dataset:
+    given.file_options.require_none(given.file_options._fields, "arrays")
+    offsets = arrays.checked_offsets(offsets)
+    row_index = common_index([y, *designs, given.weights, *offsets.values(), *given.submodels.values()])
     name = str(getattr(y, "name", None) or "y")
-    response = arrays.as_vector(y, "response")
-    count, weights = len(response), given.weights
-    if weights is not None:
-        weights = arrays.as_vector(weights, "weights", count)
+    response = arrays.as_vector(in_order_of(row_index, y, "response"), "response")
+    count = len(response)
+    weights = None
+    if given.weights is not None:
+        weights = arrays.as_vector(in_order_of(row_index, given.weights, "weights"), "weights", count)
         require_valid_weights(weights, "weights")
 
-    matrices = arrays.as_matrices(designs, given.submodels, offsets, given.family.submodels, count)
+    matrices = arrays.as_matrices(designs, given.submodels, offsets, given.family.submodels, count, row_index)
     matrices = list(map(arrays.with_gram, matrices))
-    arrays.require_same_index([y, *designs, given.weights, *offsets.values(), *given.submodels.values()])
     missing = np.isnan(response)
     suspect = [index for index, matrix in enumerate(matrices) if not arrays.all_finite(matrix)]
     for index in suspect:
@@ -158,16 +188,15 @@ def dataset_from_arrays(y: Any, designs: Sequence[Any], offsets: Mapping[str, An
         raise _no_rows(counts)
     positions = np.flatnonzero(keep)
     if counts.used < count:
-        response, weights = response[keep], None if weights is None else weights[keep]
+        response = response[keep]
+        weights = None if weights is None else weights[keep]
         matrices = [arrays.select_rows(matrix, keep) for matrix in matrices]
     arrays.require_finite(response, name, positions)
     for index in suspect:
         arrays.require_no_infinity(matrices[index], positions)
 
     schema, unit = _describe(given, response, name, positions, counts)
-    matrices = _for_family(
-        schema.family, given, matrices, lambda: Matrix(("Intercept",), np.ones((len(unit), 1)), None)
-    )
+    matrices = _for_family(schema.family, given, matrices, lambda: arrays.intercept_only(len(unit)))
     schema = replace(
         schema,
         columns=column_names(schema.family, matrices),
@@ -175,4 +204,5 @@ def dataset_from_arrays(y: Any, designs: Sequence[Any], offsets: Mapping[str, An
         constants=tuple(map(arrays.constant_value, matrices)),
         with_offsets=tuple(matrix.offset is not None for matrix in matrices),
     )
-    return assemble(schema, unit, weights, matrices, positions)
+    dataset = assemble(schema, unit, weights, matrices, positions)
+    return dataset if row_index is None else replace(dataset, index=row_index)

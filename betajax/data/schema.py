@@ -9,12 +9,13 @@ import numpy as np
 
 from betajax.core.families import Family
 from betajax.core.likelihood import split
-from betajax.data.arrays import as_matrix, as_vector, missing_rows, require_no_infinity, select_rows
+from betajax.data.arrays import as_matrix, checked_offsets, missing_rows, read_offset, require_no_infinity, select_rows
 from betajax.data.effects import Effect
 from betajax.data.encoding import Encoder, Matrix
-from betajax.data.expressions import expression
+from betajax.data.pairing import common_index, in_order_of
 from betajax.data.response import Bounds
-from betajax.data.tables import Selection, as_table
+from betajax.data.roles import names_in, roles_in
+from betajax.data.tables import Roles, Selection, as_table
 from betajax.errors import DataError
 from betajax.messages.wording import quoted
 
@@ -74,25 +75,27 @@ class Schema:
         return self.counts.used - on_bounds
 
     @property
-    def text_columns(self) -> set[str]:
-        """Columns whose levels are text, which a file reader must not turn into numbers."""
-        labels = (pair for one in self.effects if one.levels for pair in zip(one.columns, one.levels[0], strict=True))
-        return {name for name, label in labels if isinstance(label, str)} | {
-            name
-            for encoder in self.encoders
-            for factor, levels in encoder.levels.items()
-            for name in expression(factor).columns
-            if isinstance(levels[0], str) and len(expression(factor).columns) == 1
-        }
+    def text_columns(self) -> frozenset[str]:
+        """The names by which the header and the sheet are found in a file of new rows."""
+        return names_in(self.formula or "").union(*(encoder.part.columns for encoder in self.encoders))
+
+    @cached_property
+    def _roles(self) -> Roles:
+        return roles_in(
+            self.formula or "",
+            [encoder.part for encoder in self.encoders],
+            [name for effect in self.effects for name in effect.columns],
+            {text for encoder in self.encoders for text in encoder.levels},
+        )
 
     def read(self, new: Any, needed: int, offsets: Mapping[str, Any] | None = None) -> NewRows:
         """The first `needed` submodels' designs. Later ones are checked too if `new` has their columns."""
         if not self.encoders:
-            found = self._read_arrays(new, needed, offsets or {})
+            found = self._read_arrays(new, needed, {} if offsets is None else checked_offsets(offsets))
             return found._replace(codes=(np.full(found.complete.sum(), -1),) * len(self.effects))
-        if offsets:
+        if offsets is not None and len(offsets):
             raise DataError("This model takes its offsets from the columns named in its formula.")
-        table = as_table(new, self.text_columns)
+        table = as_table(new, self.text_columns).with_roles(self._roles)
         present = [
             encoder
             for index, encoder in enumerate(self.encoders)
@@ -114,20 +117,21 @@ class Schema:
         if len(given) > len(self.columns):
             raise DataError(f"There are {len(given)} designs, but the model has only {quoted(self.columns)}.")
         given += [None] * (len(self.columns) - len(given))
+        row_index = common_index([*given, *offsets.values()])
         matrices: list[Matrix] = []
-        for index, (submodel, names) in enumerate(list(self.columns.items())[:needed]):
+        for place, (submodel, names) in enumerate(list(self.columns.items())[:needed]):
             count = len(matrices[0].values) if matrices else None
-            source, constant = given[index], self.constants[index]
-            if source is None and (constant is None or count is None):
+            if given[place] is not None:
+                design = in_order_of(row_index, given[place], f"{submodel} design")
+                values = as_matrix(design, submodel, count, names)[1]
+            elif count is not None and self.constants[place] is not None:
+                values = np.full((count, 1), self.constants[place])
+            else:
                 raise DataError(f"This needs the {submodel} design too. Pass the new rows as a tuple, such as (X, Z).")
-            values = (
-                np.full((count or 0, 1), constant) if source is None else as_matrix(source, submodel, count, names)[1]
-            )
-            if self.with_offsets[index] != (submodel in offsets):
-                was = "with" if self.with_offsets[index] else "without"
+            if self.with_offsets[place] != (submodel in offsets):
+                was = "with" if self.with_offsets[place] else "without"
                 raise DataError(f"The {submodel} submodel was fitted {was} an offset, so `offsets` must match that.")
-            offset = as_vector(offsets[submodel], f"{submodel} offset", len(values)) if submodel in offsets else None
-            matrices.append(Matrix(names, values, offset))
+            matrices.append(Matrix(names, values, read_offset(offsets, submodel, len(values), row_index)))
         complete = ~np.any([missing_rows(matrix) for matrix in matrices], axis=0)
         matrices = [select_rows(matrix, complete) for matrix in matrices]
         for matrix in matrices:

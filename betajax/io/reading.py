@@ -1,242 +1,102 @@
 """Tables from files as people save them: delimited text, Parquet and Excel."""
 
-import csv
-import io
-import itertools
 import re
-import warnings
-from collections import Counter
-from collections.abc import Collection
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
 
-from betajax.errors import DataError
-from betajax.io.files import PathLike, import_extra, reading
+from betajax.io.arrow import PARQUET_SUFFIXES, read_parquet
+from betajax.io.delimited import TextTable, open_delimited
+from betajax.io.files import PathLike, reading
+from betajax.io.layout import Wanted
+from betajax.io.options import DecimalMark, FileOptions
+from betajax.io.summary_rows import LAST_ROWS, names_a_summary, refuse_summary_rows
 from betajax.messages.wording import folded
 
-PARQUET_SUFFIXES = (".parquet", ".pq")
-EXCEL_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
-HEAD_LINES = 200
-MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>")
-# These mean "missing" among numbers, but among words they can be levels.
-_MISSING_AMONG_NUMBERS = {"na", "n/a", "n.a.", "nan", "null", "none", "missing", ".", "-", "--", "–", "—", "?"}
-_SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the first that fits; any bytes fit the last
-_SEPARATORS = ("\t", ";", "|", ",", " ")  # a tie goes to the earlier one
-NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
-_COULD_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
-
-
-def _is_among(name: str, names: Collection[str]) -> bool:
-    return any(folded(name) == folded(other) for other in names)
-
-
-class Dialect(NamedTuple):
-    separator: str
-    decimal: str
-    names: list[str]
-    header_rows: int  # the header and everything above it
-
-    def options(self, text_columns: Collection[str] = ()) -> dict[str, Any]:
-        """Arguments for pandas.read_csv. Columns are numbered, since pandas would rename repeated names."""
-        return {
-            "sep": self.separator,
-            "decimal": self.decimal,
-            "skiprows": self.header_rows,
-            "header": None,
-            "names": range(len(self.names)),
-            "index_col": False,
-            "dtype": {index: str for index, name in enumerate(self.names) if _is_among(name, text_columns)},
-            "na_values": MISSING,
-            "keep_default_na": False,
-            "skipinitialspace": True,
-            "low_memory": False,
-        }
+# Under this key, a data frame's attrs give the decimal mark of each column of numbers that was left as text.
+NUMBERS_AS_TEXT = "betajax.numbers_as_text"
+_PADDED = re.compile(r"0\d")
+_MOST_DECIMALS_IN_A_LABEL = 3
+_EXACT_WHOLE_NUMBERS = 2**53
 
 
 def read_table(
-    path: PathLike, *, encoding: str | None = None, decimal: str | None = None, text_columns: Collection[str] = ()
+    path: PathLike,
+    *,
+    encoding: str | None = None,
+    decimal: DecimalMark | None = None,
+    sheet: str | None = None,
+    header_row: int | None = None,
+    skip_rows: int | Sequence[int] = (),
+    text_columns: Collection[str] = (),
 ) -> pd.DataFrame:
-    """Read a CSV, TSV, Parquet or Excel file. Titles above the header and empty rows are passed over.
+    """Read a CSV, TSV, Parquet or Excel file. Text may be compressed. Titles and empty rows are passed over.
 
-    `text_columns` stay text even if they look like numbers.
+    A column of numbers stays text where numbers would spoil it as labels, as with 007, or 1.1 beside 1.10. A model
+    still reads such a column as numbers if its formula uses it so.
+
+    path: the file.
+    encoding: of a text file, if it is not UTF-8, UTF-16 or Windows-1252.
+    decimal: the decimal mark, "." or ",". Once it is named, the other mark may separate thousands.
+    sheet: the name of a workbook's sheet.
+    header_row: the row of the file that names the columns, counted from 1. With 0, they are named V1, V2 and so on.
+    skip_rows: rows to leave out, counted from 1 below the header as messages count them, or from -1 for the last.
+    text_columns: columns that stay text even if they look like numbers.
+
+    Example:
+        table = bj.read_table("ratings.xlsx", sheet="second run", skip_rows=[-1])
     """
+    text_columns = [text_columns] if isinstance(text_columns, str) else text_columns
+    table = open_table(path, FileOptions.of(encoding, decimal, sheet, header_row, skip_rows))
+    return table if isinstance(table, pd.DataFrame) else _as_frame(table, set(map(folded, text_columns)))
+
+
+def open_table(
+    path: PathLike, options: FileOptions, wanted: Collection[str] = (), every_row: bool = False
+) -> pd.DataFrame | TextTable:
+    """Open the table that holds the wanted columns. With `every_row`, empty rows and rows of means are rows too."""
     with reading(path) as file:
         if file.suffix.lower() in PARQUET_SUFFIXES:
-            return _read_parquet(file)
-        if file.suffix.lower() in EXCEL_SUFFIXES:
-            return _read_excel(file, text_columns)
-        content = file.read_bytes()
-    text = decode(content, encoding, path)
-    dialect = sniff(text, path, decimal)
-    try:
-        with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
-            frame = pd.read_csv(io.StringIO(text, newline=None), **dialect.options(text_columns))
-    except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
-        raise uneven_rows(path, dialect, error) from error
-    return tidy(frame, dialect.names, dialect.decimal, text_columns)
+            return read_parquet(file, options)
+        with open_delimited(file, options, Wanted(wanted)) as opened:
+            table = TextTable(opened, options, keep_empty_rows=every_row)
+    if not every_row and any(names_a_summary(cell) for column in table.last_words(LAST_ROWS) for cell in column):
+        columns = [table.values(place) for place in table.names]
+        labels = [column.tolist() for column in columns if column.dtype.kind == "O"]
+        refuse_summary_rows(labels, [column for column in columns if column.dtype.kind != "O"])
+    return table
 
 
-def uneven_rows(path: PathLike, dialect: Dialect, error: Exception | str) -> DataError:
-    return DataError(
-        f"{path} does not split into {len(dialect.names)} columns at {dialect.separator!r}: {str(error).strip()} "
-        "Put quotes around values that contain the separator."
-    )
-
-
-def encoding_of(content: bytes, path: PathLike) -> str:
-    from charset_normalizer import from_bytes
-
-    matches = from_bytes(content, cp_isolation=_ENCODINGS, threshold=1.0)
-    for name in _ENCODINGS:
-        if any(name in match.could_be_from_charset and "\0" not in str(match) for match in matches):
-            return name
-    raise DataError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Name its encoding with --encoding.")
-
-
-def decode(content: bytes, encoding: str | None, path: PathLike) -> str:
-    try:
-        return content.decode(encoding or encoding_of(content, path)).removeprefix("\ufeff")
-    except (UnicodeError, LookupError) as error:
-        raise DataError(f"Cannot read {path} as {encoding}: {error}.") from error
-
-
-def sniff(text: str, path: PathLike, decimal: str | None = None) -> Dialect:
-    """Find the separator, the header and the decimal mark from the first lines."""
-    if decimal not in (None, ".", ","):
-        raise DataError(f"The decimal mark must be '.' or ',', not {decimal!r}.")
-    lines = list(itertools.islice(io.StringIO(text, newline=None), HEAD_LINES))
-
-    def split_at(separator: str) -> list[list[str]]:
-        try:
-            return [
-                [cell.strip() for cell in row] for row in csv.reader(lines, delimiter=separator, skipinitialspace=True)
-            ]
-        except csv.Error:
-            return []
-
-    def agreement(separator: str) -> int:
-        return max(Counter(len(row) for row in split_at(separator) if len(row) > 1).values(), default=0)
-
-    filled_lines = sum(bool(line.strip()) for line in lines)
-    separator = max(_SEPARATORS[:-1], key=agreement)
-    if 2 * agreement(separator) <= filled_lines < 2 * agreement(" "):
-        separator = " "
-    elif not agreement(separator):
-        separator = ","
-    rows = split_at(separator)
-    header = _find_header(rows, path)
-    body = [row for row in rows[header + 1 :] if any(row)]
-    names = rows[header]
-    if all(map(NUMBER.fullmatch, names)) and header and len(rows[header - 1]) > 1:
-        raise uneven_rows(path, Dialect(separator, ".", rows[header - 1], header), f"Its rows have {len(names)}.")
-    if body and all(len(row) == len(names) + 1 and row[-1] for row in body) and separator != ",":
-        names = ["", *names]  # R's write.table leaves the row names without a heading
-    return Dialect(separator, decimal or _decimal_mark(body, separator), names, header + 1)
-
-
-def _find_header(rows: list[list[str]], path: PathLike) -> int:
-    """The first row that fills most of the table's width, unless a row of words follows it."""
-    filled = [sum(map(bool, row)) for row in rows]
-    if not any(filled):
-        raise DataError(f"{path} is empty.")
-    usual = Counter(count for count in filled if count).most_common(1)[0][0]
-    wide = [index for index, count in enumerate(filled) if 2 * count > usual]
-
-    def has_values(index: int) -> bool:
-        return any(NUMBER.fullmatch(cell) for cell in rows[index])
-
-    for index, following in itertools.pairwise(wide):
-        is_wider_heading = filled[following] >= max(filled[index], usual) and not has_values(following)
-        if not (is_wider_heading and any(map(has_values, wide)) and not set(rows[following]) & set(MISSING[1:])):
-            return index
-    return wide[-1]
-
-
-def _decimal_mark(body: list[list[str]], separator: str) -> str:
-    """A comma only on evidence. Numbers that the chosen mark cannot read stay text, and are refused when used."""
-    numbers = [cell for row in body for cell in row if NUMBER.fullmatch(cell)]
-    commas, points = ([cell for cell in numbers if mark in cell] for mark in ",.")
-    certain = any(not _COULD_BE_THOUSANDS.fullmatch(cell) for cell in commas)
-    return "," if (certain and len(commas) > len(points)) or (commas and not points and separator == ";") else "."
-
-
-def tidy(frame: pd.DataFrame, names: list[str], decimal: str, text_columns: Collection[str]) -> pd.DataFrame:
-    """Name the columns, trim text, and drop rows and unnamed columns that are wholly empty."""
-    for index, dtype in enumerate(frame.dtypes):
-        if dtype.kind == "O":
-            frame.isetitem(index, trim_or_convert(frame.iloc[:, index], decimal, _is_among(names[index], text_columns)))
-    frame.columns = pd.Index(names)
-    present = frame.notna().to_numpy()
-    keep_rows, keep_columns = present.any(axis=1), present.any(axis=0) | (frame.columns != "")
-    if not (keep_rows.all() and keep_columns.all()):
-        frame = frame.loc[keep_rows, keep_columns].reset_index(drop=True)
-    refuse_summary_row(frame)
+def _as_frame(table: TextTable, text_columns: set[str]) -> pd.DataFrame:
+    columns = {place: table.values(place) for place in table.names}
+    as_text = [place for place, name in table.names.items() if text_columns and folded(name) in text_columns]
+    doubtful = [place for place, values in columns.items() if place not in as_text and _could_be_labels(values)]
+    table.load(as_text + doubtful)
+    spoilt = [place for place in doubtful if _numbers_spoil(table.labels(place), columns[place])]
+    columns |= {place: table.labels(place) for place in as_text + spoilt}
+    frame = pd.DataFrame(columns)
+    frame.columns = pd.Index(table.names.values())
+    if spoilt:
+        frame.attrs[NUMBERS_AS_TEXT] = {table.names[place]: table.notation.decimal for place in spoilt}
     return frame
 
 
-def names_a_summary(label: Any) -> bool:
-    return str(label).casefold().strip(": ") in _SUMMARIES
+def _could_be_labels(values: np.ndarray) -> bool:
+    if values.dtype.kind != "f":
+        return values.dtype.kind in "iu"
+    with np.errstate(all="ignore"):
+        some = values[:1000]
+        return bool(np.allclose(some, some.round(_MOST_DECIMALS_IN_A_LABEL), rtol=1e-14, atol=0, equal_nan=True))
 
 
-def refuse_summary_row(frame: pd.DataFrame) -> None:
-    """A last row of means would pass every other check."""
-    labels = list(filter(names_a_summary, frame.iloc[-1] if len(frame) > 3 else ()))
-    if labels and not frame.iloc[:-1].isin(labels).any(axis=None):
-        numbers = frame.select_dtypes("number")
-        last, above = numbers.iloc[-1].to_numpy(float), numbers.iloc[:-1]
-        if np.isclose(last, [above.sum(), above.mean()], rtol=0.01, atol=0).any():
-            raise DataError(f"The last row, '{labels[0]}', sums up the rows above it, and is not data. Delete it.")
-
-
-def trim_or_convert(column: pd.Series, decimal: str, keep_text: bool) -> Any:
-    codes, distinct = pd.factorize(column)
-    texts = [None if (text := str(value).strip()) in MISSING else text for value in distinct]
-    other_mark = "." if decimal == "," else ","
-
-    def as_number(text: str | None) -> float:
-        if text is None or text.casefold() in _MISSING_AMONG_NUMBERS:
-            return np.nan
-        text = text.replace("\N{MINUS SIGN}", "-")
-        if text.casefold() in ("true", "false"):
-            return float(text.casefold() == "true")
-        if other_mark in text or not NUMBER.fullmatch(text):
-            raise ValueError(text)
-        return float(text.replace(",", "."))
-
-    try:
-        numbers = np.array([*map(as_number, texts), np.nan])
-        if not keep_text and not np.isnan(numbers).all():
-            return numbers[codes]
-    except ValueError:
-        pass
-    return np.array([*texts, None], dtype=object)[codes]
-
-
-def _read_parquet(file: Path) -> pd.DataFrame:
-    pyarrow = import_extra("pyarrow", "parquet", "Reading Parquet")
-    try:
-        frame = pd.read_parquet(file)
-    except pyarrow.ArrowException as error:
-        raise DataError(f"{file} is not a readable Parquet file: {error}") from error
-    return frame.reset_index(drop=frame.index.names == [None])
-
-
-def _read_excel(file: Path, text_columns: Collection[str]) -> pd.DataFrame:
-    calamine = import_extra("python_calamine", "excel", "Reading Excel files")
-    try:
-        sheets = pd.read_excel(file, sheet_name=None, header=None, dtype=object, na_filter=False, engine="calamine")
-    except calamine.CalamineError as error:
-        raise DataError(f"{file} is not a readable Excel file: {error}") from error
-    filled = {name: sheet for name, sheet in sheets.items() if len(sheet) > 1}
-    if not filled:
-        raise DataError(f"{file} is empty.")
-    sheet = max(filled.values(), key=lambda sheet: sheet.size)
-    if sum(other.shape[1] == sheet.shape[1] for other in filled.values()) > 1:
-        raise DataError(f"{file} has tables on several sheets ({', '.join(filled)}). Save the one to use by itself.")
-    rows = [[str(cell).strip() for cell in row] for row in sheet.head(HEAD_LINES).to_numpy()]
-    header = _find_header(rows, file)
-    return tidy(sheet.iloc[header + 1 :].reset_index(drop=True), rows[header], ".", text_columns)
+def _numbers_spoil(labels: np.ndarray, numbers: np.ndarray) -> bool:
+    """Whether the numbers lose leading zeros or last digits, or make two labels one."""
+    present = ~np.isnan(numbers)
+    codes, distinct = pd.factorize(labels[present])
+    values = np.empty(len(distinct), numbers.dtype)
+    values[codes] = numbers[present]
+    signed = values[values != 0]  # rounding writes both 0.0 and -0.0
+    if len(np.unique(signed)) < len(signed) or any(map(_PADDED.match, distinct)):
+        return True
+    return numbers.dtype.kind == "f" and any(map(str.isdecimal, distinct[values > _EXACT_WHOLE_NUMBERS]))

@@ -1,6 +1,8 @@
 """Tables to files, atomically, with text that a spreadsheet will not run."""
 
 import contextlib
+import gzip
+import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
@@ -11,8 +13,10 @@ import orjson
 import pandas as pd
 
 from betajax.errors import DataError
-from betajax.io.files import PathLike, import_extra, replacing
-from betajax.io.reading import EXCEL_SUFFIXES, NUMBER, PARQUET_SUFFIXES
+from betajax.io.arrow import PARQUET_SUFFIXES
+from betajax.io.cells import MISSING, NUMBER, STARTS_A_FORMULA
+from betajax.io.files import PathLike, import_extra, replacing, writing
+from betajax.io.workbooks import EXCEL_SUFFIXES
 
 ROWS_AT_ONCE = 20_000
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')  # a spreadsheet may split at any of these
@@ -20,15 +24,16 @@ _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')  # a spreadsheet may split at any of 
 
 def _inert(text: str) -> str:
     """Spreadsheets read a cell as a formula by its first character, unless an apostrophe comes first."""
-    if text.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r", "\n")) and not NUMBER.fullmatch(text):
+    if STARTS_A_FORMULA.match(text) and not NUMBER.fullmatch(text):
         text = f"'{text}"
-    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
+    needs_quotes = _NEEDS_QUOTES.search(text) or text in MISSING[1:]  # without them, the label NA would be missing
+    return '"' + text.replace('"', '""') + '"' if needs_quotes else text
 
 
 def _cells(column: pd.Series) -> list[str]:
     """orjson finds the shortest digits that read back exactly, fifteen times faster than pandas."""
     if column.dtype not in (np.float32, np.float64):
-        codes, distinct = pd.factorize(column.astype(str))
+        codes, distinct = pd.factorize(column.astype(str).where(column.notna()))
         return np.array([*map(_inert, distinct.tolist()), ""], object)[codes].tolist()
     values = np.ascontiguousarray(column)
     cells = orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY).decode()[1:-1].replace("null", "").split(",")
@@ -49,7 +54,7 @@ def _csv_lines(parts: Iterable[pd.DataFrame], separator: str) -> Iterator[str]:
 
 def table_format(path: PathLike) -> str:
     """'parquet', or the separator of a text file."""
-    suffix = Path(path).suffix.lower()
+    suffix = Path(os.fspath(path).lower().removesuffix(".gz")).suffix
     if suffix in EXCEL_SUFFIXES:
         raise DataError(f"Cannot write {path}: tables are written as .csv, .tsv or .parquet.")
     if suffix in PARQUET_SUFFIXES:
@@ -59,19 +64,30 @@ def table_format(path: PathLike) -> str:
 
 
 def write_table(frame: pd.DataFrame, path: PathLike | None) -> None:
-    """Write CSV, TSV or Parquet by the file's suffix, or CSV to stdout. The index is not written."""
+    """Write a table atomically. Text that a spreadsheet would run gets an apostrophe, which `read_table` removes.
+
+    frame: a pandas table. Its index is not written.
+    path: its suffix chooses CSV, TSV or Parquet, and .gz compresses text. With None, CSV goes to stdout.
+
+    Example:
+        bj.write_table(table.assign(mean=fit.predict(table)), "predicted.csv")
+    """
     write_parts([frame], path)
 
 
 def write_parts(parts: Iterable[pd.DataFrame], path: PathLike | None) -> None:
     """`write_table` for a table that comes a few rows at a time."""
     if path is None:
-        sys.stdout.writelines(_csv_lines(parts, ","))
+        with writing("to stdout"):
+            sys.stdout.writelines(_csv_lines(parts, ","))
+            sys.stdout.flush()
         return
     kind = table_format(path)
     with replacing(path) as temporary, temporary.open("wb") as file, contextlib.ExitStack() as stack:
         if kind != "parquet":
-            file.writelines(map(str.encode, _csv_lines(parts, kind)))
+            is_compressed = os.fspath(path).lower().endswith(".gz")
+            sink = stack.enter_context(gzip.GzipFile("", "wb", 6, file)) if is_compressed else file
+            sink.writelines(map(str.encode, _csv_lines(parts, kind)))
             return
         import pyarrow.parquet
 

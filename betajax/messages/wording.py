@@ -32,11 +32,6 @@ def folded(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
-def folded_label(text: str) -> str:
-    """As `folded`, but labels of one or two letters, such as genotypes, often differ in case on purpose."""
-    return folded(text).rstrip(".") if len(text.strip()) > 2 else text.strip()
-
-
 def suggestion(name: object, known: Iterable[object]) -> str:
     by_folded = {str(item).casefold(): item for item in known}
     close = difflib.get_close_matches(str(name).casefold(), by_folded, n=1)

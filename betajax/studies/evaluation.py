@@ -13,8 +13,10 @@ from betajax.inference.distribution import Distribution
 from betajax.results.random_effects import as_records
 from betajax.results.summary import Section, Summary
 
-_NODES, _REACH = 32, 8.0  # on each side of the response, and in standard deviations from the mean
-MEAN, POOLED = "(mean)", "(pooled)"
+_NODES = 32  # on each side of the response
+_REACH = 8.0  # in standard deviations from the mean
+MEAN = "(mean)"
+POOLED = "(pooled)"
 _HEADINGS = {"rmse": "RMSE", "pearson": "r", "condition_rmse": "cond RMSE", "condition_pearson": "cond r"}
 _HEADINGS |= {"log_score": "log score", "crps": "CRPS"}
 
@@ -26,14 +28,18 @@ def crps(distribution: Distribution, y: np.ndarray) -> np.ndarray:
         and (exact := distribution.family.crps(y, distribution.predictors)) is not None
     ):
         return exact
-    mean, reach = distribution.mean(), _REACH * np.sqrt(distribution.variance())
-    low, high = mean - reach, mean + reach
+    mean = distribution.mean()
+    reach = _REACH * np.sqrt(distribution.variance())
+    low = mean - reach
+    high = mean + reach
     if distribution.family.support is not Support.REAL_LINE:
-        low, high = np.maximum(low, 0), np.minimum(high, 1)
+        low = np.maximum(low, 0)
+        high = np.minimum(high, 1)
     middle = np.clip(y, low, high)
     total = np.abs(y - middle)
-    for node, weight in zip(*np.polynomial.legendre.leggauss(_NODES), strict=True):
-        share, weight = (2 + 3 * node - node**3) / 4, weight * 0.75 * (1 - node**2)
+    for node, plain_weight in zip(*np.polynomial.legendre.leggauss(_NODES), strict=True):
+        share = (2 + 3 * node - node**3) / 4
+        weight = plain_weight * 0.75 * (1 - node**2)
         total += weight * (middle - low) * distribution.cdf(low + share * (middle - low)) ** 2
         total += weight * (high - middle) * (1 - distribution.cdf(middle + share * (high - middle))) ** 2
     return total
@@ -41,7 +47,8 @@ def crps(distribution: Distribution, y: np.ndarray) -> np.ndarray:
 
 def _agreement(observed: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
     """RMSE, and Pearson's correlation, which is NaN with fewer than three points or if either side is constant."""
-    shares, pair = weights / weights.sum(), np.array([observed, predicted])
+    shares = weights / weights.sum()
+    pair = np.array([observed, predicted])
     centred = pair - (pair @ shares)[:, None]
     spreads = np.sqrt(centred**2 @ shares)
     defined = len(shares) > 2 and (spreads > 1e-12 * np.abs(pair).max()).all()
@@ -51,9 +58,8 @@ def _agreement(observed: np.ndarray, predicted: np.ndarray, weights: np.ndarray)
 
 def _scores(rows: pd.DataFrame) -> dict[str, float]:
     observed, predicted, weights = (rows[name].to_numpy() for name in ("observed", "predicted", "weight"))
-    found = {"rows": float(len(rows))} | dict(
-        zip(("rmse", "pearson"), _agreement(observed, predicted, weights), strict=True)
-    )
+    found = {"rows": float(len(rows))}
+    found["rmse"], found["pearson"] = _agreement(observed, predicted, weights)
     if "condition" in rows:
         codes = pd.factorize(rows["condition"])[0]
         means = [np.bincount(codes, weights * values) / np.bincount(codes, weights) for values in (observed, predicted)]
@@ -84,12 +90,13 @@ class Evaluation:
         return self._table.copy()
 
     def summary(self) -> Summary:
+        """The scores as a printable table per model."""
         table = self._table.drop(columns="rows")
         header = ["", *(_HEADINGS.get(name, name) for name in table)]
 
         def section(title: str, part: pd.DataFrame) -> Section:
             rows = [
-                [name, *("-" if np.isnan(one) else f"{one:.3f}" for one in values)]
+                [name, *("-" if np.isnan(value) else f"{value:.3f}" for value in values)]
                 for name, *values in part.itertuples()
             ]
             return Section(title, header, rows)
@@ -99,6 +106,7 @@ class Evaluation:
         return Summary.of("Held-out evaluation", self.facts, sections, self.notes)
 
     def to_dict(self) -> dict[str, Any]:
+        """The scores and notes, as JSON can hold them."""
         return {"scores": as_records(self._table), "notes": list(self.notes)}
 
     def __repr__(self) -> str:

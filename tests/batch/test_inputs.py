@@ -36,8 +36,8 @@ WRITERS = {
 @pytest.mark.parametrize("name", WRITERS)
 def test_files_are_matched_by_identifier(name, transposed, streamed, tmp_path, monkeypatch):
     if streamed:
-        for setting, value in [("STREAM_ABOVE_BYTES", 0), ("_BATCH_CHARACTERS", 900), ("_BATCH_VALUES", 1)]:
-            monkeypatch.setattr(matrices, setting, value)
+        monkeypatch.setattr(matrices, "_BLOCK_CHARACTERS", 900)
+        monkeypatch.setattr(matrices, "_BLOCK_VALUES", 1)
     WRITERS[name](SHUFFLED.T.rename_axis("site") if transposed else SHUFFLED, tmp_path / name)
     found = read(tmp_path / name)
     assert_array_equal(found, MATRIX)
@@ -46,7 +46,7 @@ def test_files_are_matched_by_identifier(name, transposed, streamed, tmp_path, m
 
 @pytest.mark.parametrize("streamed", [False, True])
 def test_a_stray_word_is_named(streamed, tmp_path, monkeypatch):
-    monkeypatch.setattr(matrices, "STREAM_ABOVE_BYTES", 0 if streamed else 1e9)
+    monkeypatch.setattr(matrices, "_BLOCK_CHARACTERS", 900 if streamed else 1e9)
     MATRIX.assign(cg4=[0.5] * 11 + ["failed"]).to_csv(tmp_path / "m.csv")
     with pytest.raises(bj.DataError, match="'cg4'.* must be numeric, but holds 'failed'"):
         read(tmp_path / "m.csv")
@@ -54,7 +54,7 @@ def test_a_stray_word_is_named(streamed, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("streamed", [False, True])
 def test_a_row_of_means_is_not_a_model(streamed, tmp_path, monkeypatch):
-    monkeypatch.setattr(matrices, "STREAM_ABOVE_BYTES", 0 if streamed else 1e9)
+    monkeypatch.setattr(matrices, "_BLOCK_CHARACTERS", 900 if streamed else 1e9)
     pd.concat([MATRIX.T, MATRIX.T.mean().to_frame("Mean").T]).to_csv(tmp_path / "m.csv")
     with pytest.raises(bj.DataError, match="'Mean', sums up the rows above"):
         read(tmp_path / "m.csv")

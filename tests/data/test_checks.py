@@ -55,7 +55,7 @@ def changed(column, value, rows=3):
         ("y ~ x", {"y": [0.1, 0.2], "x": [1, 2, 3]}, {}, "'y' has shape"),
         ("y ~ x", [1, 2], {}, "not list"),
         ("y ~ x", FRAME, {"weights": "z"}, "weights 'z' are negative"),
-        ("y ~ x", FRAME, {"weights": FRAME.y[::-1]}, "different orders"),
+        ("y ~ x", FRAME, {"weights": FRAME.y.rename({3: 99})}, "Only in the rows: '3'"),
         ("y ~ x", FRAME, {"bounds": (5, 1)}, "lower one first"),
         ("y ~ x", FRAME, {"bounds": 5}, "two numbers"),
         ("y ~ x", FRAME, {"family": "Beta"}, "Did you mean 'beta'"),
