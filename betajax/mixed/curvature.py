@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betajax.core.families.base import pairs_of
+from betajax.core.row_kernel import pairs_of
 from betajax.mixed.laplace import Evaluation, value_and_gradient
 from betajax.mixed.marginal import Marginal
 from betajax.mixed.modes import Joint, factor_curvature, joint_density

@@ -1,4 +1,4 @@
-"""The marginal log-likelihood by Laplace's method, and its exact gradient.
+"""The marginal log-likelihood by Laplace's method, and its gradient.
 
 `evaluate` is a pure function. With one grouping it runs under `jax.jit` and `jax.vmap` as well as in NumPy.
 """
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betajax.mixed.derivatives import row_derivatives
+from betajax.mixed.derivatives import curvature_slope
 from betajax.mixed.marginal import Marginal
 from betajax.mixed.modes import Joint, effects_gradient, find_modes, joint_density
 
@@ -52,14 +52,15 @@ def evaluate(marginal: Marginal, point: Any, start: WarmStart | None = None) -> 
         start = WarmStart(point, xp.zeros(sum(grouping.levels for grouping in marginal.groupings)))
     with np.errstate(all="ignore"):
         if marginal.groupings:
-            joint, factor, exists = find_modes(marginal, point, start.guess(point))
+            joint, factor, found = find_modes(marginal, point, start.guess(point))
             value, gradient = value_and_gradient(marginal, joint, factor)
         else:
             joint = joint_density(marginal, point, start.effects, marginal.fixed_predictors(point))
             factor = None
             value = joint.log_density
             gradient = _gradient_in_terms(marginal, joint.rows.score)
-            exists = value > -np.inf
+            found = True
+    exists = found & xp.isfinite(value) & xp.isfinite(gradient).all()
     value = xp.where(exists, value, -np.inf)[()]
     return Evaluation(value, xp.where(exists, gradient, 0.0), joint, factor, start.sensitivity)
 
@@ -99,11 +100,10 @@ def _direct_slopes(marginal: Marginal, joint: Joint, covariances: dict[tuple[int
     """Differentiate the log-likelihood less half of ln det H in each row's predictors, with the effects held fixed."""
     groupings = marginal.groupings
     sds = marginal.grouping_sds(joint.point)
-    first_grouped, *later_grouped = marginal.grouped_predictors
-    curvature_slopes = {first_grouped: joint.rows.curvature_slope}
-    for predictor in later_grouped:
-        rows = row_derivatives(marginal.data, joint.predictors, marginal.nodes, predictor)
-        curvature_slopes[predictor] = rows.curvature_slope
+    curvature_slopes = {
+        predictor: curvature_slope(marginal, joint.predictors, joint.rows, predictor)
+        for predictor in marginal.grouped_predictors
+    }
 
     slopes = list(joint.rows.score)
     for first, second in itertools.combinations_with_replacement(range(len(groupings)), 2):

@@ -34,6 +34,7 @@ class Marginal(NamedTuple):
     offsets: list[Any]
     solver: LinearSolver[Any]
     nodes: tuple[int, ...]  # These count the quadrature nodes for the mean's and the precision's row effect.
+    uses_differences: bool = False  # On the host, this picks one of the two routes that `derivatives` describes.
 
     @classmethod
     def of(cls, data: MixedData) -> "Marginal":

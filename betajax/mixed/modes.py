@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betajax.mixed.derivatives import RowDerivatives, row_derivatives
+from betajax.mixed.derivatives import Derivatives, derivatives_at
 from betajax.mixed.marginal import Marginal
 from betajax.mixed.operations import branch
 from betajax.runtime.backend import while_loop
@@ -23,7 +23,7 @@ class Joint(NamedTuple):
     effects: Any
     log_density: Any
     predictors: list[Any]
-    rows: RowDerivatives  # The curvature is differentiated in the first grouped predictor.
+    rows: Derivatives
 
 
 class Modes(NamedTuple):
@@ -48,8 +48,7 @@ def joint_density(marginal: Marginal, point: Any, effects: Any, fixed_predictors
     predictors = list(fixed_predictors)
     for predictor, shift in marginal.to_rows(point, effects).items():
         predictors[predictor] = predictors[predictor] + shift
-    slope_in = min(marginal.grouped_predictors, default=None)
-    rows = row_derivatives(marginal.data, predictors, marginal.nodes, slope_in)
+    rows = derivatives_at(marginal, predictors)
     return Joint(point, effects, rows.loglik - 0.5 * effects @ effects, predictors, rows)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from betajax.core.families import Family, RowTerms
-from betajax.core.families.base import pairs_of
+from betajax.core.row_kernel import pairs_of
 from betajax.runtime.compilation import in_one_pass
 
 NODE_COUNTS = (7, 11, 17, 27, 43, 69, 111, 175)

@@ -8,16 +8,20 @@ import numpy as np
 from betajax.data.arrays import as_floats
 from betajax.data.dataset import Dataset
 from betajax.errors import DataError
+from betajax.fitting.ranking import reaches
 from betajax.fitting.run import Search
-from betajax.fitting.search import reaches, starting_points
+from betajax.fitting.search import starting_points
 from betajax.messages.progress import progress_bar
 from betajax.mixed.data import mixed_data
+from betajax.mixed.derivatives import prefers_differences
 from betajax.mixed.fit import fit_from_maximum
 from betajax.mixed.laplace import evaluate
 from betajax.mixed.marginal import Marginal
 from betajax.mixed.maximum import Maximum, maximize_marginal, refine_quadrature
 from betajax.results.fit import Fit
 from betajax.solvers.base import Status
+
+_USUAL_EVALUATIONS = 60  # A fit and the profile for its summary take about this many.
 
 
 def fit_with_effects(search: Search, dataset: Dataset) -> Fit:
@@ -42,20 +46,25 @@ def marginal_loglik(dataset: Dataset, point: np.ndarray, sd: Any) -> float:
     count = len(dataset.schema.effects)
     if sd is None or np.size(sd) != count:
         raise DataError(f"Give `sd`: a standard deviation for each of the {count} random effects, row effects first.")
-    data, units = mixed_data(dataset)
-    marginal = Marginal.of(data)
-    first = evaluate(marginal, np.append(point / units, as_floats(sd, "sd") / marginal.sd_units))
+    marginal = _marginal_of(dataset, evaluations=1)
+    coef = point / marginal.data.coefficient_units
+    first = evaluate(marginal, np.append(coef, as_floats(sd, "sd") / marginal.sd_units))
     _, refined, _ = refine_quadrature(marginal, first)
     if not np.isfinite(refined.value):
         raise DataError("The marginal likelihood is not finite at these values.")
     return float(refined.value + dataset.log_jacobian)
 
 
+def _marginal_of(dataset: Dataset, evaluations: int) -> Marginal:
+    """Set the likelihood up on the route that suits about this many evaluations."""
+    data, _ = mixed_data(dataset)
+    return Marginal.of(data)._replace(uses_differences=prefers_differences(data, evaluations))
+
+
 def _maximum(search: Search, dataset: Dataset) -> Maximum:
-    data, units = mixed_data(dataset)
-    marginal = Marginal.of(data)
+    marginal = _marginal_of(dataset, _USUAL_EVALUATIONS)
     with progress_bar("Fitting random effects", None, None) as progress:
-        starts = _starts(search, dataset) / units
+        starts = _starts(search, dataset) / marginal.data.coefficient_units
         with marginal.limited_threads():
             return maximize_marginal(marginal, list(starts), progress)
 

@@ -60,6 +60,17 @@ def test_the_gradient_the_curvature_and_the_sensitivity_match_differences(formul
     assert_allclose(at.sensitivity, differences(lambda found: found.joint.effects), atol=2e-3)
 
 
+@pytest.mark.parametrize("family", ["beta", "gaussian"])
+@pytest.mark.parametrize("formula", [ONE_GROUPING, CROSSED])
+def test_both_routes_to_the_third_derivatives_give_the_same_gradient(formula, family):
+    marginal, point = marginal_and_point(formula, family=family, weights="w")
+    point[3] = {"beta": 2.3, "gaussian": -2.0}[family]
+    exact = evaluate(marginal, point)
+    by_differences = evaluate(marginal._replace(uses_differences=True), point)
+    assert by_differences.value == pytest.approx(exact.value, abs=1e-11)
+    assert_allclose(by_differences.gradient, exact.gradient, rtol=0, atol=1e-10)
+
+
 @pytest.mark.parametrize("formula", [ONE_GROUPING, CROSSED])
 def test_the_answer_depends_on_neither_earlier_calls_nor_the_start(formula):
     marginal, point = marginal_and_point(formula)
@@ -79,13 +90,13 @@ def test_a_warm_start_saves_passes_over_the_rows(monkeypatch):
     cold = evaluate(marginal, point)
     _, with_sensitivity = approximate_curvature(marginal, cold)
     passes = []
-    row_derivatives = modes.row_derivatives
+    derivatives_at = modes.derivatives_at
 
     def counted(*arguments):
         passes[-1] += 1
-        return row_derivatives(*arguments)
+        return derivatives_at(*arguments)
 
-    monkeypatch.setattr(modes, "row_derivatives", counted)
+    monkeypatch.setattr(modes, "derivatives_at", counted)
     for start in (None, cold.warm_start, with_sensitivity.warm_start):
         passes.append(0)
         evaluate(marginal, point + 1e-5, start)
