@@ -190,3 +190,13 @@ def test_a_tiny_variance_in_very_precise_data_is_not_taken_for_zero():
     )
     assert_allclose([steep.loglik, *steep.random.sd], [plain.loglik, *plain.random.sd], rtol=1e-5)
     assert_allclose(steep.stderr["mean"], plain.stderr["mean"], rtol=1e-3)
+
+
+def test_a_profile_passes_over_points_where_the_curvature_cannot_be_factored():
+    """With nearly a level for each row, the profile visits precisions so high that rounding spoils the factor."""
+    generator = np.random.default_rng(12)
+    frame = pd.DataFrame({"x": generator.normal(size=60), "a": np.arange(60) % 58, "b": generator.integers(4, size=60)})
+    eta = 2.5 * generator.normal(size=58)[frame["a"]] + 0.5 * frame["b"] + 2e-3 * generator.normal(size=60)
+    fit = bj.Model("y ~ x + (1 | a) + (1 | b)", frame.assign(y=special.expit(eta))).fit()
+    row = fit.variance_components().loc[("mean", "b")]
+    assert row["lower"] < row["sd"] < row["upper"]
