@@ -3,208 +3,222 @@
 They are interpreted from an allow-list, never passed to `eval`, so a formula from a file is not code.
 """
 
-import ast
 import functools
 import keyword
-import operator
-import re
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from formulaic import transforms
-from formulaic.transforms import ContrastsRegistry
 
+from betajax.data.contrasts import CONTRASTS, place_of
+from betajax.data.factors import FACTOR_FUNCTIONS
+from betajax.data.functions import (
+    BINARY_OPERATORS,
+    CONVERSIONS,
+    EQUALITIES,
+    FUNCTIONS,
+    NUMERIC_FUNCTIONS,
+    ORDERINGS,
+    UNARY_OPERATORS,
+)
+from betajax.data.labels import group_rows, match_levels
+from betajax.data.syntax import CONSTANTS, Kind, Node, parse, written
 from betajax.data.tables import Selection
+from betajax.data.values import TRUTH_BY_LABEL, Basis, Factor, Logical, State, as_list, is_labels
 from betajax.errors import DataError
-from betajax.messages import limits
 from betajax.messages.wording import suggestion
 
-QUOTED = r"""`[^`]*`|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
-_TOKEN = re.compile(rf"{QUOTED}|(?<![\w.])(?P<name>[^\W\d][\w.]*)(?P<call>\s*\()?")
-_CONSTANTS = {"True": True, "False": False, "None": None, "TRUE": True, "FALSE": False, "np.pi": np.pi}
+TOO_DEEP = "The formula nests too deeply. Compute part of it as a column first."
 
 
-class Labels(NamedTuple):
-    """What factor() and C() return: values to be treated as categories."""
-
-    values: Any
-    contrasts: Any = None
-    levels: list[Any] | None = None
+def is_column(node: Node) -> bool:
+    return node.kind is Kind.NAME and node.value not in CONSTANTS and not _is_contrasts(node)
 
 
-def _factor(values: Any, contrasts: Any = None, *, levels: list[Any] | None = None, ref: Any = None) -> Labels:
-    return Labels(values, contrasts if ref is None else ContrastsRegistry.treatment(ref), levels)
-
-
-_ELEMENTWISE: dict[str, Callable[..., Any]] = {
-    name: getattr(np, name)
-    for name in "abs sqrt square exp exp2 expm1 log log2 log10 log1p sin cos tan arcsin arccos arctan tanh sign "
-    "floor ceil round power minimum maximum clip where".split()
-}
-_CONTRASTS = {
-    f"contr.{name}": getattr(ContrastsRegistry, name) for name in ("treatment", "SAS", "sum", "helmert", "diff", "poly")
-} | {"Treatment": lambda reference=None: ContrastsRegistry.treatment(*[reference] * (reference is not None))}
-_NATURAL_SPLINE = functools.partial(transforms.natural_cubic_spline, constraints="center")
-# These learn from the training rows, and keep what they learn in a state that is saved with the model.
-_STATEFUL: dict[str, Callable[..., Any]] = {
-    "bs": transforms.basis_spline,
-    "ns": _NATURAL_SPLINE,
-    "cr": _NATURAL_SPLINE,
-    "cc": functools.partial(transforms.cyclic_cubic_spline, constraints="center"),
-    "poly": transforms.poly,
-    "scale": transforms.scale,
-    "center": transforms.center,
-}
-FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "I": lambda values: values,
-    "C": _factor,
-    "factor": _factor,
-    "as.factor": _factor,
-    "logit": lambda p: np.log(p) - np.log1p(-p),
-    **_STATEFUL,
-    **_ELEMENTWISE,
-    **{f"np.{name}": function for name, function in _ELEMENTWISE.items()},
-    **_CONTRASTS,
-}
-_TAKE_TEXT = ("I", "C", "factor", "as.factor")
-
-
-def _logical(function: Any) -> Callable[..., Any]:
-    return lambda *operands: function(*operands).astype(float)
-
-
-_OPERATORS: dict[type, Callable[..., Any]] = {
-    ast.Add: np.add,
-    ast.Sub: np.subtract,
-    ast.Mult: np.multiply,
-    ast.Div: np.divide,
-    ast.FloorDiv: np.floor_divide,
-    ast.Mod: np.mod,
-    ast.Pow: np.power,
-    ast.USub: np.negative,
-    ast.UAdd: np.positive,
-    ast.BitAnd: _logical(np.logical_and),
-    ast.BitOr: _logical(np.logical_or),
-    ast.Invert: _logical(np.logical_not),
-    ast.Lt: _logical(np.less),
-    ast.LtE: _logical(np.less_equal),
-    ast.Gt: _logical(np.greater),
-    ast.GtE: _logical(np.greater_equal),
-}
-_EQUALITIES = {ast.Eq: operator.eq, ast.NotEq: operator.ne}
-_SYNTAX = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.Call, ast.keyword, ast.Constant, ast.Name, ast.List, ast.Tuple)
+def _is_contrasts(node: Node) -> bool:
+    return node.value.startswith("contr.") and node.value in CONTRASTS
 
 
 class Expression:
-    """A checked expression. In its tree, every name is an alias for a column, function or constant."""
+    """An expression that has passed the allow-list. `column` is the column's name if it is a bare column."""
 
     def __init__(self, text: str) -> None:
         self.text = text
-        self._columns: dict[str, str] = {}
-        self._others: dict[str, str] = {}
-        aliased = _TOKEN.sub(self._alias, text).strip()
         try:
-            self._tree = ast.parse(aliased, mode="eval").body
-        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+            self.tree = parse(text)
+        except RecursionError as error:
+            raise DataError(TOO_DEEP) from error
+        nodes = list(self.tree.walk())
+        self.functions = {node.name for node in nodes if node.kind is Kind.CALL}
+        for name in sorted(self.functions - FUNCTIONS.keys()):
             raise DataError(
-                f"Cannot read '{text}' in the formula. Put `backticks` around a column name with spaces or symbols."
-            ) from error
-        for node in ast.walk(self._tree):
-            self._require_allowed(node)
-        self.columns = tuple(dict.fromkeys(self._columns.values()))
-        self.column = self._columns.get(self._tree.id) if isinstance(self._tree, ast.Name) else None
-
-    def _alias(self, match: re.Match[str]) -> str:
-        name, alias = match["name"], f"_{len(self._columns) + len(self._others)}"
-        if match[0].startswith("`"):
-            self._columns[alias] = match[0][1:-1]
-        elif name is None or re.match(r"\s*=(?!=)", match.string[match.end() :]):
-            return match[0]  # a string, or an argument's name
-        elif match["call"] or name in _CONSTANTS or name.startswith("contr."):
-            if name not in FUNCTIONS and name not in _CONSTANTS:
-                raise DataError(
-                    f"'{name}' in '{self.text}' is not a function that formulas allow.{suggestion(name, FUNCTIONS)} "
-                    "Compute that column before fitting, or see docs/formulas.md for the list."
-                )
-            self._others[alias] = name
-        else:
-            self._columns[alias] = name
-        return f" {alias}{match['call'] or ' '}"
-
-    def _require_allowed(self, node: ast.AST) -> None:
-        allowed = isinstance(node, (*_SYNTAX, ast.Load, *_OPERATORS, *_EQUALITIES))
-        if isinstance(node, ast.Call):
-            allowed = isinstance(node.func, ast.Name) and self._others.get(node.func.id) in FUNCTIONS
-        elif isinstance(node, ast.keyword):
-            allowed = node.arg is not None and not node.arg.startswith("_") and node.arg != "out"
-        elif isinstance(node, ast.Compare):
-            allowed = len(node.ops) == 1
-        if not allowed:
-            raise DataError(
-                f"'{self.text}' uses syntax that formulas do not allow. Compute that column before fitting."
+                f"'{name}' in '{text}' is not a function that formulas allow.{suggestion(name, FUNCTIONS)} "
+                "Compute that column before fitting, or see docs/formulas.md for the list."
             )
+        self.columns = tuple(dict.fromkeys(node.name for node in nodes if is_column(node)))
+        self.column = self.tree.name if is_column(self.tree) else None
 
-    def evaluate(self, rows: Selection, state: dict[str, Any]) -> Any:
-        """The value on `rows`. Stateful transforms read `state`, and fill it the first time."""
+    @functools.cached_property
+    def label_columns(self) -> tuple[str, ...]:
+        """The columns that are given bare to a function that reads labels, such as factor()."""
+        calls = (node for node in self.tree.walk() if node.is_call(*FACTOR_FUNCTIONS))
+        return tuple(dict.fromkeys(child.name for call in calls for child in call.children if is_column(child)))
+
+    def evaluate(self, rows: Selection, states: dict[str, State]) -> Any:
+        """Compute the value on `rows`. A call that learns keeps its state in `states`, under its own text."""
         try:
             with np.errstate(all="ignore"):
-                return self._value(self._tree, rows, state)
+                return _Evaluation(rows, states).value(self.tree)
         except DataError:
             raise
         except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RecursionError) as error:
-            if "extend beyond" in str(error):
-                raise DataError(
-                    f"Some rows lie outside the range on which '{self.text}' was fitted. Refit with ns(), which "
-                    "continues in a straight line, or pass extrapolation='extend' or wider bounds to bs()."
-                ) from error
             raise DataError(f"Cannot compute '{self.text}': {error}") from error
 
-    def _value(self, node: ast.AST, rows: Selection, state: dict[str, Any], numeric: bool = False) -> Any:
-        def number(operand: ast.AST) -> Any:
-            return np.asarray(self._value(operand, rows, state, numeric=True), float)
 
-        match node:
-            case ast.Constant(value):
-                return value
-            case ast.Name(alias) if alias in self._columns:
-                return (rows.numbers if numeric else rows.__getitem__)(self._columns[alias])
-            case ast.Name(alias):
-                name = self._others[alias]
-                return _CONSTANTS[name] if name in _CONSTANTS else _CONTRASTS[name]
-            case ast.List(items) | ast.Tuple(items):
-                return [self._value(item, rows, state) for item in items]
-            case ast.UnaryOp(op, operand):
-                return _OPERATORS[type(op)](number(operand))
-            case ast.Compare(left, [op], [right]) if type(op) in _EQUALITIES:
-                return _compare(_EQUALITIES[type(op)], self._value(left, rows, state), self._value(right, rows, state))
-            case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
-                return _OPERATORS[type(op)](number(left), number(right))
-        assert isinstance(node, ast.Call)
-        return self._call(node, rows, state)
+class _Evaluation:
+    """Computes the nodes of a tree on some rows. What a column is given to decides how it is read."""
 
-    def _call(self, node: ast.Call, rows: Selection, state: dict[str, Any]) -> Any:
-        name = self._others[ast.unparse(node.func)]
-        args = [self._value(arg, rows, state, numeric=name not in _TAKE_TEXT) for arg in node.args]
-        kwargs = {str(item.arg): self._value(item.value, rows, state) for item in node.keywords}
-        function = FUNCTIONS[name]
-        if isinstance(function, np.ufunc) and len(args) != function.nin:  # NumPy would write into an extra argument
-            raise TypeError(f"{name} takes {function.nin} argument(s).")
-        if function in _ELEMENTWISE.values():
-            return function(*(np.copy(arg) if np.ndim(arg) else arg for arg in args), **kwargs)
-        if name not in _STATEFUL:
-            return function(*args, **kwargs)
-        if name not in ("scale", "center"):
-            sizes = [*args[1:2], *args[3:4] * (name == "bs"), kwargs.get("df"), kwargs.get("degree")]
-            largest = max([np.size(kwargs.get("knots") or []), *(size for size in sizes if size is not None)])
-            limits.require_within(limits.BASIS_SIZE, largest, f"The size of '{self.text}'", "Use a smaller basis.")
-        return function(*args, **kwargs, _state=state.setdefault(ast.unparse(node), {}))
+    def __init__(self, rows: Selection, states: dict[str, State]) -> None:
+        self._rows = rows
+        self._states = states
+
+    def value(self, node: Node) -> Any:
+        match node.kind:
+            case Kind.LITERAL:
+                return node.value
+            case Kind.NAME if node.value in CONSTANTS:
+                return CONSTANTS[node.value]
+            case Kind.NAME:
+                return CONTRASTS[node.value]() if _is_contrasts(node) else self._column(node.name)
+            case Kind.LIST:
+                return [self.value(child) for child in node.children]
+            case Kind.BRACES:
+                return self.value(node.children[0])
+            case Kind.UNARY:
+                return _plain(UNARY_OPERATORS[node.value](self._numbers(node.children[0])))
+            case Kind.BINARY:
+                return _plain(BINARY_OPERATORS[node.value](*self._operands(node)))
+        return _plain(self._call(node))
+
+    def _column(self, name: str) -> Any:
+        """Read a column as what it holds: numbers, labels, or true and false."""
+        column = self._rows[name]
+        if isinstance(column, np.ndarray) and column.dtype == float and ((column == 0) | (column == 1)).all():
+            truth = _as_logical(self._rows.labels(name))
+            return column if truth is None else truth
+        return column
+
+    def _numbers(self, node: Node) -> Any:
+        if not is_column(node):
+            value = self.value(node)
+            return value.values if isinstance(value, Logical | Basis) else value
+        return column_as_numbers(node.name, self._rows)
+
+    def _labels(self, node: Node) -> Any:
+        return self._rows.labels(node.name) if is_column(node) else self.value(node)
+
+    def _convertible(self, node: Node) -> Any:
+        value = self.value(node)
+        if isinstance(value, pd.Categorical) and is_column(node):
+            return _as_logical(value) or Factor(group_rows(value), is_text=node.name in self._rows.table.plain_text)
+        return value
+
+    def _operands(self, node: Node) -> list[Any]:
+        if node.value in ORDERINGS and any(map(_is_text, node.children)):
+            return self._ranks(node)
+        if node.value not in EQUALITIES:
+            return [self._numbers(child) for child in node.children]
+        if any(map(_is_text, node.children)):
+            return [self._labels(child) for child in node.children]
+        values = [self.value(child) for child in node.children]
+        if any(isinstance(value, bool) for value in values):
+            return [self._numbers(child) for child in node.children]
+        return values
+
+    def _ranks(self, node: Node) -> list[Any]:
+        """Replace an ordered column and one of its labels, as in grade >= 'b', by their places in its order."""
+        sides = [self._labels(child) for child in node.children]
+        state = self._states.get(written(node))
+        if state is None:
+            ordered = [side for side in sides if isinstance(side, pd.Categorical) and side.ordered]
+            if not ordered:
+                raise TypeError("only an ordered categorical column can be ranked against a label. Use %in%.")
+            state = self._states[written(node)] = {"levels": as_list(ordered[0].categories)}
+        levels = state["levels"]
+        ranks = [
+            place_of(side, levels) if isinstance(side, str) else match_levels(group_rows(side), levels)
+            for side in sides
+        ]
+        return [np.where(rank < 0, np.nan, rank) for rank in ranks]
+
+    def _call(self, node: Node) -> Any:
+        name = node.name
+        read = self.value
+        if name in NUMERIC_FUNCTIONS:
+            read = self._numbers
+        elif name in FACTOR_FUNCTIONS:
+            read = self._labels
+        elif name in CONVERSIONS:
+            read = self._convertible
+        arguments = [read(child) for child in node.children if child.kind is not Kind.KEYWORD]
+        parameters = _parameters(name)
+        named = {
+            _parameter_for(child.value, parameters): read(child.children[0])
+            for child in node.children
+            if child.kind is Kind.KEYWORD
+        }
+        if "state" not in parameters:
+            return FUNCTIONS[name](*arguments, **named)
+        key = written(node)
+        state = self._states.get(key, {})
+        value = FUNCTIONS[name](*arguments, **named, state=state)
+        if state:
+            self._states[key] = state
+        return value
 
 
-def _compare(comparison: Callable[[Any, Any], Any], left: Any, right: Any) -> np.ndarray:
-    sides = [np.asarray(side, object) if isinstance(side, pd.Categorical) else side for side in (left, right)]
-    return np.asarray(comparison(*sides), float)
+def column_as_numbers(name: str, rows: Selection) -> np.ndarray:
+    """Read a column that must hold numbers. True and false count as 1 and 0."""
+    column = rows[name]
+    truth = _as_logical(column) if is_labels(column) else None
+    return rows.numbers(name) if truth is None else truth.values
+
+
+def _plain(value: Any) -> Any:
+    """A single number becomes Python's own, so that it can be a label or an option."""
+    return value.item() if isinstance(value, np.ndarray | np.generic) and value.ndim == 0 else value
+
+
+def _is_text(node: Node) -> bool:
+    """Tell whether a node is quoted text, or a list with some."""
+    if node.kind is Kind.LIST or node.is_call("c"):
+        return any(map(_is_text, node.children))
+    return node.kind is Kind.LITERAL and isinstance(node.value, str)
+
+
+def _as_logical(labels: Any) -> Logical | None:
+    """Convert labels that all say true or false."""
+    levels, codes = group_rows(labels)
+    words = [str(level).casefold() for level in levels]
+    if not all(word in TRUTH_BY_LABEL for word in words):
+        return None
+    return Logical(np.array([TRUTH_BY_LABEL[word] for word in words])[codes])
+
+
+def _parameters(function_name: str) -> tuple[str, ...]:
+    code = FUNCTIONS[function_name].__code__
+    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+
+
+def _parameter_for(typed: str, parameters: Collection[str]) -> str:
+    """Match an argument's name as R does, by a unique beginning. R's Boundary.knots is boundary_knots here."""
+    name = typed.lower().replace(".", "_")
+    known = [parameter for parameter in parameters if parameter != "state"]
+    matches = [name] if name in known else [parameter for parameter in known if parameter.startswith(name)]
+    if len(matches) != 1:
+        raise TypeError(f"it has no argument '{typed}'.{suggestion(name, known)}")
+    return matches[0]
 
 
 @functools.lru_cache(maxsize=4096)
@@ -213,6 +227,6 @@ def expression(text: str) -> Expression:
 
 
 def column_expression(name: str) -> str:
-    """The expression that reads a column, whatever its name."""
-    plain = name.isidentifier() and not keyword.iskeyword(name) and name not in _CONSTANTS
+    """Write the expression that reads a column, whatever its name."""
+    plain = name.isidentifier() and not keyword.iskeyword(name) and name not in CONSTANTS
     return name if plain else f"`{name}`"

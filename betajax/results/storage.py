@@ -1,12 +1,13 @@
 """Saved models: versioned JSON that holds numbers and text, never code. docs/saving.md gives the format."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
 
-from betajax.core.families import make_family
+from betajax.core.families import Family, make_family
+from betajax.data.coding import Product
 from betajax.data.effects import Effect
 from betajax.data.encoding import Encoder
 from betajax.data.formula import Part
@@ -16,39 +17,40 @@ from betajax.errors import DataError
 from betajax.io.files import PathLike, reading, write_text
 from betajax.messages import limits
 
-FORMAT, VERSION = "betajax", 2
+FORMAT = "betajax"
+VERSION = 3
 _BYTES_PER_NUMBER = 27
 
 Stored = TypeVar("Stored")
 
 
 def array(values: Any, *shape: int) -> np.ndarray:
+    """Read stored numbers, which must be finite and have this shape."""
     result = np.array(values, float)
     if result.shape != shape or not np.isfinite(result).all():
         raise ValueError(f"expected finite numbers of shape {shape}")
     return result
 
 
-def _pack_state(value: Any) -> Any:
-    """JSON has neither arrays nor integer keys, and the transforms' states have both."""
-    if isinstance(value, np.ndarray):
-        return {"$array": value.tolist()}
+def _count_entries(value: Any) -> int:
+    """Count the entries of every list and dict within a value. A file that has lost one has too few."""
     if isinstance(value, dict):
-        if all(isinstance(key, str) for key in value):
-            return {key: _pack_state(item) for key, item in value.items()}
-        return {"$items": [[key, _pack_state(item)] for key, item in value.items()]}
-    return value
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return len(value) + sum(_count_entries(item) for item in value if not isinstance(item, float))
+    return int(np.cumprod(getattr(value, "shape", ())).sum())
 
 
-def _unpack_state(value: Any) -> Any:
-    match value:
-        case {"$array": numbers}:
-            return np.array(numbers, float)
-        case {"$items": items}:
-            return {int(key): _unpack_state(item) for key, item in items}
-        case dict():
-            return {key: _unpack_state(item) for key, item in value.items()}
-    return value
+def _encoder_to_json(encoder: Encoder) -> dict[str, Any]:
+    return {
+        "terms": encoder.part.terms,
+        "offsets": encoder.part.offsets,
+        "labels": dict(encoder.part.labels),
+        "levels": encoder.levels,
+        "state": encoder.state,
+        "logicals": encoder.logicals,
+        "products": [product._asdict() for product in encoder.products],
+    }
 
 
 def _schema_to_json(schema: Schema) -> dict[str, Any]:
@@ -60,15 +62,7 @@ def _schema_to_json(schema: Schema) -> dict[str, Any]:
         "rows": schema.counts._asdict(),
         "formula": schema.formula,
         "weights": schema.weights,
-        "encoders": [
-            {
-                "terms": encoder.part.terms,
-                "offsets": encoder.part.offsets,
-                "levels": encoder.levels,
-                "state": _pack_state(encoder.state),
-            }
-            for encoder in schema.encoders
-        ],
+        "encoders": [_encoder_to_json(encoder) for encoder in schema.encoders],
         "constants": schema.constants,
         "with_offsets": schema.with_offsets,
         "effects": [effect._asdict() for effect in schema.effects],
@@ -79,47 +73,69 @@ def _schema_to_json(schema: Schema) -> dict[str, Any]:
     }
 
 
+def _texts(stored: Iterable[Any]) -> tuple[str, ...]:
+    return tuple(map(str, stored))
+
+
+def _product_from_json(stored: Mapping[str, Any], part: Part) -> Product:
+    product = Product(int(stored["term"]), _texts(stored["factors"]), _texts(stored["contrasted"]))
+    if not set(product.contrasted) <= set(product.factors) <= set(part.terms[product.term]):
+        raise ValueError("a term's coding does not match its factors")
+    return product
+
+
 def _encoder_from_json(stored: Mapping[str, Any]) -> Encoder:
-    part = Part(tuple(tuple(term) for term in stored["terms"]), tuple(stored["offsets"]))
+    labels = tuple((text, str(label)) for text, label in stored["labels"].items())
+    part = Part(tuple(map(_texts, stored["terms"])), _texts(stored["offsets"]), labels=labels)
     part.check()
     levels = {factor: list(values) for factor, values in stored["levels"].items()}
     if not all(values and all(isinstance(level, str | int | float) for level in values) for values in levels.values()):
         raise ValueError("a factor's levels are not labels")
-    return Encoder(part, levels, dict(_unpack_state(stored["state"])), trained=True)
+    return Encoder(
+        part,
+        levels=levels,
+        state={text: dict(stored["state"][text]) for text in part.factors + part.offsets},
+        logicals=list(_texts(stored["logicals"])),
+        products=[_product_from_json(product, part) for product in stored["products"]],
+        trained=True,
+    )
 
 
 def _effect_from_json(stored: Mapping[str, Any]) -> Effect:
-    effect = Effect(int(stored["predictor"]), tuple(map(str, stored["columns"])), tuple(map(tuple, stored["levels"])))
+    effect = Effect(int(stored["predictor"]), _texts(stored["columns"]), tuple(map(tuple, stored["levels"])))
     if effect.predictor not in (0, 1) or any(len(level) != len(effect.columns) for level in effect.levels):
         raise ValueError("a random effect's description is wrong")
     return effect
 
 
-def _from_version_1(document: dict[str, Any]) -> None:
-    """Version 1 had neither random effects nor mass on the bounds."""
-    document["model"] |= {"effects": [], "on_bounds": [0, 0], "squeezed": False, "family_note": None, "owners": []}
-    document[document["kind"]] |= {"random": None}
+def _family_from_json(stored: Mapping[str, Any]) -> Family:
+    """Restore the family. No setting may fall back on its default."""
+    family = make_family(**stored)
+    for setting in ("name", *vars(family)):
+        if setting not in stored:
+            raise KeyError(setting)
+    return family
 
 
 def _schema_from_json(stored: Mapping[str, Any]) -> Schema:
     low, high = map(int, stored["on_bounds"])
-    family = make_family(**stored["family"])
+    family = _family_from_json(stored["family"])
     schema = Schema(
-        family,
-        Bounds.parse(list(stored["bounds"])),
-        str(stored["response"]),
-        {submodel: tuple(map(str, stored["terms"][submodel])) for submodel in family.submodels},
-        RowCounts(**{key: int(value) for key, value in stored["rows"].items()}),
-        stored["formula"] and str(stored["formula"]),
-        stored["weights"] and str(stored["weights"]),
-        tuple(map(_encoder_from_json, stored["encoders"])),
-        tuple(value and float(value) for value in stored["constants"]),
-        tuple(map(bool, stored["with_offsets"])),
-        tuple(map(_effect_from_json, stored["effects"])),
-        (low, high),
-        bool(stored["squeezed"]),
-        stored["family_note"] and str(stored["family_note"]),
-        tuple(tuple(map(str, terms)) for terms in stored["owners"]),
+        family=family,
+        bounds=Bounds.parse(list(stored["bounds"])),
+        response=str(stored["response"]),
+        columns={submodel: _texts(stored["terms"][submodel]) for submodel in family.submodels},
+        counts=RowCounts(**{key: int(value) for key, value in stored["rows"].items()}),
+        formula=stored["formula"] and str(stored["formula"]),
+        weights=stored["weights"] and str(stored["weights"]),
+        encoders=tuple(map(_encoder_from_json, stored["encoders"])),
+        constants=tuple(value and float(value) for value in stored["constants"]),
+        with_offsets=tuple(map(bool, stored["with_offsets"])),
+        effects=tuple(map(_effect_from_json, stored["effects"])),
+        on_bounds=(low, high),
+        squeezed=bool(stored["squeezed"]),
+        family_note=stored["family_note"] and str(stored["family_note"]),
+        owners=tuple(map(_texts, stored["owners"])),
     )
     if (len(schema.encoders) or min(len(schema.constants), len(schema.with_offsets))) != len(family.submodels):
         raise ValueError("a submodel's description is missing")
@@ -135,11 +151,15 @@ def require_loadable(numbers: int) -> None:
 
 
 def save(path: PathLike, kind: str, schema: Schema, content: Mapping[str, Any]) -> None:
-    document = {"format": FORMAT, "version": VERSION, "kind": kind, "model": _schema_to_json(schema), kind: content}
+    document: dict[str, Any] = {"format": FORMAT, "version": VERSION, "kind": kind}
+    document["model"] = _schema_to_json(schema)
+    document[kind] = dict(content)
+    document["entries"] = _count_entries(document) + 1
     write_text(path, json.dumps(document, default=lambda value: value.tolist(), allow_nan=False) + "\n")
 
 
 def load(path: PathLike, readers: Mapping[str, Callable[[Schema, Any], Stored]]) -> Stored:
+    """Open a saved model. `readers` builds each kind of result from its schema and its stored content."""
     with reading(path) as file:
         limits.require_within(limits.MODEL_FILE_BYTES, file.stat().st_size, f"The size of {path}", "It is not a model.")
         content = file.read_bytes()
@@ -155,12 +175,26 @@ def load(path: PathLike, readers: Mapping[str, Callable[[Schema, Any], Stored]])
     if isinstance(version, int) and version > VERSION:
         raise DataError(f"{path} has format version {version}, from a newer betajax. Upgrade betajax to open it.")
     try:
-        if version == 1:
-            _from_version_1(document)
-        elif version != VERSION:
-            raise ValueError(f"its version is {version!r}")
-        return readers[document["kind"]](_schema_from_json(document["model"]), document[document["kind"]])
+        return _from_document(document, readers)
     except KeyError as error:
         raise DataError(f"{path} is damaged: it lacks {error}.") from error
-    except (TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
+    except (TypeError, ValueError, IndexError, AttributeError, OverflowError, RecursionError) as error:
         raise DataError(f"{path} is damaged: {error}") from error
+
+
+def _from_document(document: dict[str, Any], readers: Mapping[str, Callable[[Schema, Any], Stored]]) -> Stored:
+    version = document["version"]
+    if version not in range(1, VERSION + 1):
+        raise ValueError(f"its version is {version!r}")
+    if version < VERSION:
+        from betajax.results import migration
+
+        migration.upgrade(document)
+    schema = _schema_from_json(document["model"])
+    content = document[document["kind"]]
+    if bool(schema.effects) != bool(content["random"]):
+        raise ValueError("its random effects and their estimates do not match")
+    result = readers[document["kind"]](schema, content)
+    if _count_entries(document) < document["entries"]:
+        raise ValueError("some of its entries are missing")
+    return result
