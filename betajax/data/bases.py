@@ -115,7 +115,8 @@ def natural_spline(
     if (x != inside).any():
         slopes = _b_splines(ends, all_knots, _CUBIC, derivative=1)
         splines += slopes[:, (x > inside).astype(int)] * (x - inside)
-    curvatures = _b_splines(ends, all_knots, _CUBIC, derivative=2)
+    # Adding zero clears the sign of -0.0, which would make LAPACK choose another basis than R's.
+    curvatures = _b_splines(ends, all_knots, _CUBIC, derivative=2) + 0.0
     straight_at_ends = np.linalg.qr(curvatures[first:], mode="complete").Q[:, 2:]
     return Basis.numbered(splines[first:].T @ straight_at_ends, first, spans_intercept=bool(intercept))
 

@@ -1,6 +1,7 @@
 """Turns terms into design columns, for training rows and new rows alike."""
 
 import collections
+import functools
 import itertools
 import math
 from collections.abc import Mapping
@@ -141,12 +142,11 @@ class Encoder:
     trained: bool = False
     checked: bool = False  # the rows are part of a table whose labels have passed their checks
 
-    @property
-    def label_columns(self) -> set[str]:
-        """The columns that this submodel reads as labels."""
-        bare = {expression(text).column for text in self.levels}
-        inside = {name for text in self.part.factors + self.part.offsets for name in expression(text).label_columns}
-        return inside | {name for name in bare if name is not None}
+    @functools.cached_property
+    def _may_be_coded_in_full(self) -> set[str]:
+        """Elsewhere a column of booleans gives the same design as its zeros and ones, which are quicker to read."""
+        has_intercept = () in self.part.terms
+        return {text for term in self.part.terms if len(term) > 1 or not has_intercept for text in term}
 
     def encode(self, rows: Selection) -> Matrix:
         factors = {text: self._factor(text, rows) for text in self.part.factors}
@@ -209,7 +209,7 @@ class Encoder:
             return rows.labels(parsed.column)
         if self.trained:
             return column_as_numbers(parsed.column, rows)
-        value = parsed.evaluate(rows, states)
+        value = parsed.evaluate(rows, states) if text in self._may_be_coded_in_full else rows[parsed.column]
         if not is_labels(value):
             return value
         if not self.checked:

@@ -59,12 +59,6 @@ class Expression:
         self.columns = tuple(dict.fromkeys(node.name for node in nodes if is_column(node)))
         self.column = self.tree.name if is_column(self.tree) else None
 
-    @functools.cached_property
-    def label_columns(self) -> tuple[str, ...]:
-        """The columns that are given bare to a function that reads labels, such as factor()."""
-        calls = (node for node in self.tree.walk() if node.is_call(*FACTOR_FUNCTIONS))
-        return tuple(dict.fromkeys(child.name for call in calls for child in call.children if is_column(child)))
-
     def evaluate(self, rows: Selection, states: dict[str, State]) -> Any:
         """Compute the value on `rows`. A call that learns keeps its state in `states`, under its own text."""
         try:
@@ -116,7 +110,12 @@ class _Evaluation:
         return column_as_numbers(node.name, self._rows)
 
     def _labels(self, node: Node) -> Any:
-        return self._rows.labels(node.name) if is_column(node) else self.value(node)
+        """A column of booleans has the labels 0 and 1, as a comparison has."""
+        if not is_column(node):
+            return self.value(node)
+        labels = self._rows.labels(node.name)
+        truth = _as_logical(labels) if len(labels.categories) <= len(TRUTH_BY_LABEL) else None
+        return labels if truth is None or is_labels(self._rows.table.values(node.name)) else truth
 
     def _convertible(self, node: Node) -> Any:
         value = self.value(node)
@@ -131,7 +130,7 @@ class _Evaluation:
             return [self._numbers(child) for child in node.children]
         if any(map(_is_text, node.children)):
             return [self._labels(child) for child in node.children]
-        values = [self.value(child) for child in node.children]
+        values = [self._rows[child.name] if is_column(child) else self.value(child) for child in node.children]
         if any(isinstance(value, bool) for value in values):
             return [self._numbers(child) for child in node.children]
         return values

@@ -127,6 +127,17 @@ def _log(x: Any, base: Any = None) -> np.ndarray:
     return np.log(x) if base is None else np.log(x) / np.log(base)
 
 
+def _round(x: Any, digits: int = 0, *, decimals: int = 0) -> np.ndarray:
+    """Round as R does: to the nearer neighbour in floating point, and to the even one if they are equally near."""
+    factor = 10.0 ** int(digits or decimals)
+    size = np.abs(x)
+    below = np.floor(size * factor)
+    down = below / factor
+    up = np.ceil(size * factor) / factor
+    goes_down = (size - down < up - size) | ((size - down == up - size) & (below % 2 == 0))
+    return np.sign(x) * np.where(goes_down, down, up)
+
+
 def _logit(p: Any) -> np.ndarray:
     return np.log(p) - np.log1p(-p)
 
@@ -174,7 +185,7 @@ _FROM_NUMPY: dict[str, Function] = {
         "arcsinh arccosh arctanh sign floor ceil trunc power minimum maximum".split()
     },
     "log": _log,
-    "round": lambda x, digits=0, *, decimals=0: np.round(x, int(digits or decimals)),
+    "round": lambda x, decimals=0: np.round(x, decimals),
     "clip": lambda x, a_min=None, a_max=None, *, min=None, max=None: np.clip(
         x, min if a_min is None else a_min, max if a_max is None else a_max
     ),
@@ -196,6 +207,7 @@ NUMERIC_FUNCTIONS: dict[str, Function] = {
     **_FROM_NUMPY,
     **{f"np.{name}": function for name, function in _FROM_NUMPY.items()},
     **{f"a{name}": _FROM_NUMPY[f"arc{name}"] for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    "round": _round,
     "ceiling": _FROM_NUMPY["ceil"],
     "logit": _logit,
     "qlogis": _logit,

@@ -33,6 +33,7 @@ _OPERATORS: dict[type, str] = {
     ast.Eq: "==",
     ast.NotEq: "!=",
 }
+_RENAMED = {"ns": "cr", "round": "np.round"}  # these names now have R's meanings
 _LEARNING = ("bs", "ns", "cr", "cc", "poly", "scale", "center")
 _B_SPLINE_OPTIONS = ("include_intercept", "lower_bound", "upper_bound", "extrapolation")  # from the fifth argument on
 
@@ -105,7 +106,7 @@ class _Version2Expression:
         if name == "bs":
             options = zip(_B_SPLINE_OPTIONS, arguments[4:], strict=False)
             arguments[4:] = [Node(Kind.KEYWORD, option, (argument,)) for option, argument in options]
-        call = Node(Kind.CALL, "cr" if name == "ns" else name, (*arguments, *map(self._converted, node.keywords)))
+        call = Node(Kind.CALL, _RENAMED.get(name, name), (*arguments, *map(self._converted, node.keywords)))
         if name in _LEARNING:
             self._calls[ast.unparse(node)] = call
         return call
