@@ -1,247 +1,365 @@
-"""The compiled Gibbs sweep for a model with random effects. docs/random-effects.md says why each move is there."""
+"""The Gibbs sweep for a model with random effects, written once for both routes. One step of a chain is one sweep.
+
+docs/random-effects.md says why each move is there. The moves that evaluate the likelihood take a step along the local
+Newton direction, with noise. With a step size of 1, such a step is an exact draw if the target is normal.
+"""
 
 import functools
-from collections.abc import Callable, Sequence
+import itertools
+import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
 
-from betajax.bayes.prior_density import Prior, ScaleNoise, Scales
+from betajax.bayes.chains import Noise, NoiseNeeds, Plan, Trace
+from betajax.bayes.prior_density import Prior, Scales
+from betajax.core.design import Dense, coefficient_sums, gradient_and_curvature
 from betajax.core.families import Family
-from betajax.core.families.base import pairs_of
 from betajax.core.likelihood import split
-from betajax.runtime.compilation import Program, in_one_pass
-from betajax.solvers.base import newton_step, solve_lower
+from betajax.core.matrices import diagonal, solve_lower, squared_length
+from betajax.core.row_kernel import RowDerivatives, pairs_of, row_derivatives, traced_row_derivatives
+from betajax.runtime.backend import choose, dot, namespace, on_host, per_model
+from betajax.runtime.loops import scan, switch
+from betajax.solvers.base import NewtonStep, newton_step
 
 
-class Kernel(NamedTuple):
-    family: Family
-    predictors: tuple[int, ...]  # of each effect
-    pairs: tuple[tuple[int, int, int], ...]  # two effects in one predictor, and how many clusters their levels form
-    hierarchical: bool
+class Effect(NamedTuple):
+    """The data of one random intercept."""
+
+    unit: Any  # Its standard deviation is counted in this unit of its predictor.
+    codes: Any  # These are the rows' levels, or None if every row is a level.
+    level_means: Any  # This is its predictor's design averaged by level, as (all coefficients, levels).
+    centred_design: Any  # This is that design less each row's level mean.
 
 
 class Data(NamedTuple):
     response: Any
     weights: Any
-    designs: list[Any]  # (terms, rows)
+    designs: list[Any]  # Each is (terms, rows).
     offsets: list[Any]
-    units: Any  # per effect
-    codes: list[Any]  # per effect; None for a row effect
-    level_means: list[Any]  # per effect: its predictor's design averaged by level, as (terms, levels)
-    clusters: list[tuple[Any, Any]]  # per pair: the cluster of each level of either effect
-    prior: Prior
-    sd_scale: Any  # of each deviation's half-normal prior
+    effects: list[Effect]
+    clusters: list[tuple[Any, Any]]  # For each pair of effects, these give the cluster of each level of either.
+    prior: Prior  # It covers the standard deviations too.
+
+    @property
+    def sizes(self) -> list[int]:
+        return [len(design) for design in self.designs]
 
 
-class Chain(NamedTuple):
-    coef: Any
-    sd: Any  # may have either sign
-    effects: list[Any]  # standardised
+class State(NamedTuple):
+    point: Any  # It holds the coefficients, and then the standard deviations, which may have either sign.
+    effects: list[Any]  # Each effect's levels are divided by its standard deviation.
     scales: Scales
 
-
-class Rows(NamedTuple):
-    loglik: Array
-    score: tuple[Array, ...]
-    information: dict[tuple[int, int], Array]
+    def sd(self, effect: int) -> Any:
+        """Return one standard deviation, shaped to broadcast against the levels."""
+        return per_model(self.point[..., effect - len(self.effects)])
 
 
-class Noise(NamedTuple):
-    """For one sweep. `noise_sizes` gives the layout."""
-
-    normal: Any
-    exponential: Any
+class Evaluated(NamedTuple):
+    state: State
+    rows: RowDerivatives
 
 
-def noise_sizes(kernel: Kernel, size: int, levels: Sequence[int]) -> list[int]:
-    """Of each part of either kind of noise: the moves that evaluate the likelihood, then those that do not."""
-    linear = [size + len(levels)] + [size] * len(levels)
-    return [*levels, *linear, *levels, *(count for *_, count in kernel.pairs), *[3 * size + 8] * kernel.hierarchical]
+class Setting(NamedTuple):
+    """How one sweep moves."""
+
+    step_sizes: Any
+    is_greedy: Any  # Early in warm-up any gain is taken, since from far out the way back is too unlikely to pass.
 
 
-def _at_rows(codes: Any, values: Array) -> Array:
+class EffectPair(NamedTuple):
+    """Two effects in one predictor. Their levels form clusters that no row joins."""
+
+    first: int
+    second: int
+    clusters: int
+
+
+def _at_rows(codes: Any, values: Any) -> Any:
     return values if codes is None else values[..., codes]
 
 
-def _by_level(codes: Any, values: Array, levels: int) -> Array:
-    return values if codes is None else jax.ops.segment_sum(values, codes, levels)
+def _by_level(codes: Any, values: Any, levels: int) -> Any:
+    """Sum the last axis within each level."""
+    if codes is None:
+        return values
+    if not on_host(values):
+        return jax.ops.segment_sum(values, codes, levels)
+    chains = math.prod(values.shape[:-1])
+    cells = levels * np.arange(chains)[:, None] + codes
+    return np.bincount(cells.ravel(), values.ravel(), chains * levels).reshape(*values.shape[:-1], levels)
 
 
-def _evaluate(kernel: Kernel, data: Data, chain: Chain) -> Rows:
-    parts = zip(data.designs, split(chain.coef, [len(one) for one in data.designs]), data.offsets, strict=True)
-    predictors = [coef @ design + offset for design, coef, offset in parts]
-    for c, k in enumerate(kernel.predictors):
-        predictors[k] += _at_rows(data.codes[c], data.units[c] * chain.sd[c] * chain.effects[c])
-    terms, pairs = kernel.family.row_terms(data.response, predictors), pairs_of(len(predictors))
-    values = (terms.loglik, *terms.score, *(terms.information[pair] for pair in pairs))
-    loglik, *rest = in_one_pass(tuple(data.weights * one for one in values))
-    return Rows(loglik, tuple(rest[: len(predictors)]), dict(zip(pairs, rest[len(predictors) :], strict=True)))
+def _replaced(items: list[Any], index: int, item: Any) -> list[Any]:
+    return [*items[:index], item, *items[index + 1 :]]
 
 
-def _choose(accept: Array, new: Any, old: Any) -> Any:
-    return jax.tree.map(lambda a, b: jnp.where(accept, a, b), new, old)
+def _accepts(gain: Any, log_ratio: Any, exponential: Any, is_greedy: Any) -> Any:
+    log_acceptance = gain + log_ratio
+    return namespace(gain).isfinite(log_acceptance) & ((log_acceptance > -exponential) | (is_greedy & (gain > 0)))
 
 
-def _accepts(gain: Array, correction: Array, exponential: Array, greedy: Any) -> Array:
-    """Early in warm-up any gain is taken, since from far out the way back is too unlikely to pass the test."""
-    return jnp.isfinite(gain + correction) & ((gain + correction > -exponential) | (greedy & (gain > 0)))
+def _noise_scale(step_size: Any) -> Any:
+    """With this much noise, a partial Newton step leaves a normal target as it is."""
+    return (step_size * (2 - step_size)) ** 0.5
 
 
-class Move(NamedTuple):
-    """A step along the local Newton direction, with noise. With a step size of 1 it is exact for a normal target."""
+class _LevelMove(NamedTuple):
+    """It moves all of one effect's levels at once, and accepts or rejects each by itself."""
 
-    propose: Callable[[Chain, Rows], tuple[Chain, Any]]  # also returns what `decide` needs of the way there
-    decide: Callable[[Chain, Rows, Chain, Rows, Any], tuple[Chain, Rows, Array]]
+    data: Data
+    effect: int
+    predictor: int
+    step_size: Any
+    is_greedy: Any
+    noise: Noise
+
+    def _total(self, values: Any) -> Any:
+        return _by_level(self.data.effects[self.effect].codes, values, self.noise.normal.shape[-1])
+
+    def _centre_and_precision(self, at: Evaluated) -> tuple[Any, Any]:
+        levels = at.state.effects[self.effect]
+        sd = self.data.effects[self.effect].unit * at.state.sd(self.effect)
+        precision = 1 + sd**2 * self._total(at.rows.curvatures[self.predictor, self.predictor])
+        gradient = sd * self._total(at.rows.scores[self.predictor]) - levels
+        return levels + self.step_size * gradient / precision, precision
+
+    def _with_levels(self, state: State, levels: Any) -> State:
+        return state._replace(effects=_replaced(state.effects, self.effect, levels))
+
+    def propose(self, current: Evaluated) -> tuple[State, Any]:
+        """Return the proposed state, and the log-density of proposing it."""
+        xp = namespace(current.state.point)
+        centre, precision = self._centre_and_precision(current)
+        levels = centre + _noise_scale(self.step_size) * self.noise.normal / xp.sqrt(precision)
+        return self._with_levels(current.state, levels), 0.5 * (xp.log(precision) - self.noise.normal**2)
+
+    def decide(self, current: Evaluated, trial: Evaluated, log_forward: Any) -> tuple[Evaluated, Any]:
+        """Return where the chain goes, and the share of the proposal that was accepted."""
+        xp = namespace(current.state.point)
+        old = current.state.effects[self.effect]
+        new = trial.state.effects[self.effect]
+        centre, precision = self._centre_and_precision(trial)
+        log_backward = 0.5 * (xp.log(precision) - precision * ((old - centre) / _noise_scale(self.step_size)) ** 2)
+        gain = self._total(trial.rows.loglik - current.rows.loglik) - 0.5 * (new**2 - old**2)
+        accepted = _accepts(gain, log_backward - log_forward, self.noise.exponential, self.is_greedy)
+        in_rows = _at_rows(self.data.effects[self.effect].codes, accepted)
+        rows = jax.tree.map(functools.partial(xp.where, in_rows), trial.rows, current.rows)
+        state = self._with_levels(current.state, xp.where(accepted, new, old))
+        return Evaluated(state, rows), accepted.mean(axis=-1, dtype=float)
 
 
-def _level_move(kernel: Kernel, data: Data, c: int, size: Array, noise: Noise, greedy: Any) -> Move:
-    """All of one effect's levels at once, each accepted or not by itself."""
-    k, codes, spread = kernel.predictors[c], data.codes[c], jnp.sqrt(size * (2 - size))
-    total = functools.partial(_by_level, codes, levels=len(noise.normal))
+class _CoefficientMove(NamedTuple):
+    """It moves all coefficients, in one of two ways.
 
-    def local(chain: Chain, rows: Rows) -> tuple[Array, Array]:
-        sd = data.units[c] * chain.sd[c]
-        precision = 1 + sd**2 * total(rows.information[k, k])
-        return size * (sd * total(rows.score[k]) - chain.effects[c]) / precision, jnp.sqrt(precision)
+    In the non-centred move, the standard deviations move too, and the standardised effects are held. In a centred
+    move, one effect offsets the change in each of its levels' means.
+    """
 
-    def with_effects(chain: Chain, values: Array) -> Chain:
-        return chain._replace(effects=[*chain.effects[:c], values, *chain.effects[c + 1 :]])
+    data: Data
+    centred_effect: int | None
+    predictors: tuple[int, ...]
+    step_size: Any
+    is_greedy: Any
+    noise: Noise
 
-    def propose(chain: Chain, rows: Rows) -> tuple[Chain, Array]:
-        drift, root = local(chain, rows)
-        return with_effects(chain, chain.effects[c] + drift + spread * noise.normal / root), root
+    def _sd(self, state: State, effect: int) -> Any:
+        return self.data.effects[effect].unit * state.sd(effect)
 
-    def decide(chain: Chain, rows: Rows, trial: Chain, found: Rows, root: Array) -> tuple[Chain, Rows, Array]:
-        old, new, (drift, back) = chain.effects[c], trial.effects[c], local(trial, found)
-        gain = total(found.loglik - rows.loglik) - 0.5 * (new**2 - old**2)
-        correction = jnp.log(back / root) + 0.5 * (noise.normal**2 - ((old - new - drift) * back / spread) ** 2)
-        accept = _accepts(gain, correction, noise.exponential, greedy)
-        rate = jnp.mean(accept, dtype=float)
-        return with_effects(chain, jnp.where(accept, new, old)), _choose(_at_rows(codes, accept), found, rows), rate
-
-    return Move(propose, decide)
-
-
-def _linear_move(kernel: Kernel, data: Data, c: int | None, size: Array, noise: Noise, greedy: Any) -> Move:
-    """All coefficients. The effect `c` offsets their change in each level's mean; with None, the deviations move."""
-    prior, sizes, spread = data.prior, [len(one) for one in data.designs], jnp.sqrt(size * (2 - size))
-    count = sum(sizes)
-
-    def shear(chain: Chain, c: int) -> Array:
-        """(coefficients, levels): minus each standardised effect's change."""
-        means, own = data.level_means[c] / (data.units[c] * chain.sd[c]), kernel.predictors[c]
-        return jnp.concatenate([means if k == own else jnp.zeros((one, means.shape[1])) for k, one in enumerate(sizes)])
-
-    def local(chain: Chain, rows: Rows) -> Any:
-        columns = list(enumerate(data.designs))
-        gradient, precision = prior.gradient(chain.coef, chain.scales.variance), prior.precision(chain.scales.variance)
-        if c is None:
-            own = zip(kernel.predictors, data.codes, data.units, chain.effects, strict=True)
-            columns += [(k, _at_rows(codes, unit * values)[None]) for k, codes, unit, values in own]
-            gradient = jnp.append(gradient, -chain.sd / data.sd_scale**2)
-            precision = jax.scipy.linalg.block_diag(precision, jnp.diag(data.sd_scale**-2.0))
+    def _newton_step(self, at: Evaluated) -> NewtonStep:
+        data = self.data
+        state = at.state
+        designs = list(data.designs)
+        predictors = list(range(len(designs)))
+        gradient = data.prior.gradient(state.point, state.scales.variance)
+        precision = data.prior.precision(state.scales.variance)
+        if self.centred_effect is None:
+            # A standard deviation is the coefficient of its standardised effect.
+            for effect, levels in zip(data.effects, state.effects, strict=True):
+                designs.append(_at_rows(effect.codes, effect.unit * levels)[..., None, :])
+            predictors.extend(self.predictors)
         else:
-            k, moved = kernel.predictors[c], shear(chain, c)
-            columns[k] = (k, data.designs[k] - _at_rows(data.codes[c], data.level_means[c]))
-            gradient, precision = gradient + moved @ chain.effects[c], precision + moved @ moved.T
-        blocks: dict[tuple[int, int], Array] = {}
-        for i, j in pairs_of(len(columns)):
-            (k, left), (m, right) = columns[i], columns[j]
-            blocks[i, j] = (left * rows.information[min(k, m), max(k, m)]) @ right.T
-            blocks[j, i] = blocks[i, j].T
-        precision += jnp.block([[blocks[i, j] for j in range(len(columns))] for i in range(len(columns))])
-        return newton_step(precision, gradient + jnp.concatenate([design @ rows.score[k] for k, design in columns]))
+            effect = data.effects[self.centred_effect]
+            designs[self.predictors[self.centred_effect]] = effect.centred_design
+            means = effect.level_means
+            count = len(means)
+            sd = self._sd(state, self.centred_effect)
+            gradient = gradient[..., :count] + state.effects[self.centred_effect] @ means.T / sd
+            precision = precision[..., :count, :count] + means @ means.T / per_model(sd**2)
 
-    def log_prior(chain: Chain) -> Array:
-        squares = sum(one @ one for one in (*chain.effects, chain.sd / data.sd_scale))
-        return prior.log_density(chain.coef, chain.scales.variance) - 0.5 * squares
+        scores = [at.rows.scores[predictor] for predictor in predictors]
+        curvatures = {
+            (i, j): at.rows.curvatures[min(predictors[i], predictors[j]), max(predictors[i], predictors[j])]
+            for i, j in pairs_of(len(predictors))
+        }
+        sums = coefficient_sums([Dense(design) for design in designs], scores, curvatures)
+        score, information = gradient_and_curvature(sums)
+        return newton_step(precision + information, gradient + score)
 
-    def propose(chain: Chain, rows: Rows) -> tuple[Chain, Array]:
-        newton = local(chain, rows)
-        step = size * newton.step + spread * solve_lower(newton.factor, noise.normal, transposed=True)
-        effects = [one - step @ shear(chain, e) if e == c else one for e, one in enumerate(chain.effects)]
-        sd = chain.sd + step[count:] if c is None else chain.sd
-        return Chain(chain.coef + step[:count], sd, effects, chain.scales), newton.factor.diagonal()
+    def _log_prior(self, state: State) -> Any:
+        squares = sum(dot(levels, levels) for levels in state.effects)
+        return self.data.prior.log_density(state.point, state.scales.variance) - 0.5 * squares
 
-    def decide(chain: Chain, rows: Rows, trial: Chain, found: Rows, pivots: Array) -> tuple[Chain, Rows, Array]:
-        newton = local(trial, found)
-        back = jnp.append(chain.coef - trial.coef, chain.sd - trial.sd)[: len(pivots)] - size * newton.step
-        gain = jnp.sum(found.loglik - rows.loglik) + log_prior(trial) - log_prior(chain)
-        squares = noise.normal**2 - (back @ newton.factor / spread) ** 2
-        accept = _accepts(
-            gain, jnp.sum(jnp.log(newton.factor.diagonal() / pivots) + 0.5 * squares), noise.exponential[0], greedy
-        )
-        return _choose(accept, trial, chain), _choose(accept, found, rows), accept.astype(float)
+    def propose(self, current: Evaluated) -> tuple[State, Any]:
+        """Return the proposed state, and the log-density of proposing it."""
+        state = current.state
+        xp = namespace(state.point)
+        normal = self.noise.normal
+        newton = self._newton_step(current)
+        scatter = _noise_scale(self.step_size) * solve_lower(newton.factor, normal, transposed=True)
+        change = self.step_size * newton.step + scatter
+        effects = state.effects
+        if (centred := self.centred_effect) is not None:
+            offsetting = change @ self.data.effects[centred].level_means / self._sd(state, centred)
+            effects = _replaced(effects, centred, effects[centred] - offsetting)
+            change = xp.concatenate([change, xp.zeros((*change.shape[:-1], len(effects)))], axis=-1)
+        log_forward = xp.log(diagonal(newton.factor)).sum(axis=-1) - 0.5 * dot(normal, normal)
+        return State(state.point + change, effects, state.scales), log_forward
 
-    return Move(propose, decide)
-
-
-def _free_moves(kernel: Kernel, data: Data, chain: Chain, noises: Sequence[Noise]) -> Chain:
-    """The draws that leave every predictor as it is, and so need no likelihood."""
-    sd, effects, scales = list(chain.sd), list(chain.effects), chain.scales
-    for c, (normal, exponential) in enumerate(noises[: len(sd)]):  # inverse gamma, corrected for the prior
-        ratio = jnp.sqrt(effects[c] @ effects[c] / (normal[1:] @ normal[1:]))
-        ratio = jnp.where((ratio**2 - 1) * (sd[c] / data.sd_scale[c]) ** 2 < 2 * exponential[0], ratio, 1.0)
-        sd[c], effects[c] = sd[c] * ratio, effects[c] / ratio
-    for (c, e, count), labels, noise in zip(kernel.pairs, data.clusters, noises[len(sd) :], strict=False):
-        slopes = (1 / sd[c], -1 / sd[e])
-        sides = list(zip((c, e), labels, slopes, strict=True))
-        precision = sum(slope**2 * jnp.bincount(own, length=count) for _, own, slope in sides)
-        pull = sum(slope * _by_level(own, effects[index], count) for index, own, slope in sides)
-        shift = noise.normal * lax.rsqrt(precision) - pull / precision
-        for index, own, slope in sides:
-            effects[index] += slope * shift[own]
-    if kernel.hierarchical:
-        (normal, exponential), size, members = noises[-1], len(chain.coef), data.prior.horseshoes
-        gamma = 0.5 * (members @ normal[size : 2 * size] ** 2 + normal[-len(members) :] ** 2)
-        drawn = ScaleNoise(exponential[: 2 * size].reshape(2, size), normal[:size], exponential[-len(members) :], gamma)
-        scales = data.prior.draw_scales(chain.coef, scales, drawn)
-    return Chain(chain.coef, jnp.stack(sd), effects, scales)
+    def decide(self, current: Evaluated, trial: Evaluated, log_forward: Any) -> tuple[Evaluated, Any]:
+        """Return where the chain goes, and 1 or 0 for whether the proposal was accepted."""
+        xp = namespace(log_forward)
+        newton = self._newton_step(trial)
+        way_back = (current.state.point - trial.state.point)[..., : newton.step.shape[-1]]
+        scatter = (way_back - self.step_size * newton.step) / _noise_scale(self.step_size)
+        log_backward = xp.log(diagonal(newton.factor)).sum(axis=-1) - 0.5 * squared_length(newton.factor, scatter)
+        gain = (trial.rows.loglik - current.rows.loglik).sum(axis=-1)
+        gain += self._log_prior(trial.state) - self._log_prior(current.state)
+        accepted = _accepts(gain, log_backward - log_forward, self.noise.exponential[..., 0], self.is_greedy)
+        return jax.tree.map(functools.partial(choose, accepted), trial, current), accepted.astype(float)
 
 
-def _run_chain(kernel: Kernel, data: Data, steps: Array, greedy: Any, chain: Chain, noise: Noise) -> Any:
-    count = len(kernel.predictors)
-    sizes = noise_sizes(kernel, len(chain.coef), [len(one) for one in chain.effects])
-    longest = max(sizes)
+def _draw_sd(prior: Prior, state: State, effect: int, noise: Noise) -> State:
+    """Draw a standard deviation given its effects, from an inverse gamma that the prior may reject."""
+    xp = namespace(state.point)
+    levels = state.effects[effect]
+    size = state.point.shape[-1]
+    place = size - len(state.effects) + effect
+    ratio = xp.sqrt(dot(levels, levels) / (2 * noise.gamma[..., 0]))
+    prior_loss = 0.5 * (ratio**2 - 1) * prior.standardised(state.point)[..., place] ** 2
+    ratio = per_model(xp.where(prior_loss < noise.exponential[..., 0], ratio, 1.0))
+    point = xp.where(np.arange(size) == place, ratio * state.point, state.point)
+    return State(point, _replaced(state.effects, effect, levels / ratio), state.scales)
 
-    def sweep(carry: tuple[Chain, Rows], drawn: tuple[Noise, Array]) -> Any:
-        noises, step = list(map(Noise, *(split(one, sizes) for one in drawn[0]))), drawn[1]
-        moves = [_level_move(kernel, data, c, step[c], noises[c], greedy) for c in range(count)]
-        for at, c in enumerate([None, *range(count)], count):
-            moves.append(_linear_move(kernel, data, c, step[at], noises[at], greedy))
 
-        # One loop with two switches keeps one copy of the family's kernel.
-        def propose(at: int, chain: Chain, rows: Rows) -> tuple[Chain, Array]:
-            trial, memo = moves[at].propose(chain, rows)
-            return trial, jnp.pad(memo, (0, longest - sizes[at]))
+def _trade_off(state: State, pair: EffectPair, clusters: tuple[Any, Any], noise: Noise) -> State:
+    """In each cluster, raise one effect and lower the other by an amount that is drawn from its conditional."""
+    xp = namespace(state.point)
+    sides = [
+        (pair.first, clusters[0], 1 / state.sd(pair.first)),
+        (pair.second, clusters[1], -1 / state.sd(pair.second)),
+    ]
+    precision = 0.0
+    gradient = 0.0
+    for effect, labels, slope in sides:
+        precision += slope**2 * _by_level(labels, xp.ones(len(labels)), pair.clusters)
+        gradient -= slope * _by_level(labels, state.effects[effect], pair.clusters)
+    shift = gradient / precision + noise.normal / xp.sqrt(precision)
+    effects = state.effects
+    for effect, labels, slope in sides:
+        effects = _replaced(effects, effect, effects[effect] + slope * shift[..., labels])
+    return state._replace(effects=effects)
 
-        def decide(at: int, chain: Chain, rows: Rows, trial: Chain, found: Rows, memo: Array) -> Any:
-            return moves[at].decide(chain, rows, trial, found, memo[: sizes[at]])
 
-        def make_move(state: tuple[Chain, Rows], slot: Array) -> Any:
-            trial, memo = lax.switch(slot, [functools.partial(propose, at) for at in range(len(moves))], *state)
-            found, deciders = (
-                _evaluate(kernel, data, trial),
-                [functools.partial(decide, at) for at in range(len(moves))],
+def _split_noise(noise: Noise, needs: Sequence[NoiseNeeds]) -> list[Noise]:
+    normal = split(noise.normal, [need.normals for need in needs])
+    exponential = split(noise.exponential, [need.exponentials for need in needs])
+    gamma = split(noise.gamma, [len(need.gamma_shapes) for need in needs])
+    return list(map(Noise, normal, exponential, gamma))
+
+
+class SweepTransition(NamedTuple):
+    family: Family
+    predictors: tuple[int, ...]  # Each effect enters this predictor.
+    pairs: tuple[EffectPair, ...]
+    has_shrinkage: bool
+
+    def needs_by_move(self, data: Data) -> list[NoiseNeeds]:
+        """List the random numbers that each move takes, in the order of a sweep."""
+        levels = [effect.level_means.shape[1] for effect in data.effects]
+        parameters = sum(data.sizes) + len(levels)
+        no_gammas = np.zeros(0)
+        needs = [NoiseNeeds(count, count, no_gammas) for count in levels]
+        needs.append(NoiseNeeds(parameters, 1, no_gammas))
+        needs.extend(NoiseNeeds(sum(data.sizes), 1, no_gammas) for _ in levels)
+        needs.extend(NoiseNeeds(0, 1, np.array([(count - 1) / 2])) for count in levels)
+        needs.extend(NoiseNeeds(pair.clusters, 0, no_gammas) for pair in self.pairs)
+        if self.has_shrinkage:
+            needs.append(NoiseNeeds(parameters, data.prior.exponentials_needed(), data.prior.gamma_shapes()))
+        return needs
+
+    def _evaluate(self, data: Data, state: State) -> Evaluated:
+        submodels = zip(split(state.point, data.sizes), data.designs, data.offsets, strict=True)
+        predictors = [coef @ design + offset for coef, design, offset in submodels]
+        for index, effect in enumerate(data.effects):
+            values = effect.unit * state.sd(index) * state.effects[index]
+            predictors[self.predictors[index]] += _at_rows(effect.codes, values)
+        kernel = row_derivatives if on_host(state.point) else traced_row_derivatives
+        rows = kernel(self.family, data.response, predictors, data.weights, 0.0)
+        return Evaluated(state, rows._replace(scores=list(rows.scores)))
+
+    def _evaluated_moves(
+        self, data: Data, current: Evaluated, moves: Sequence[_LevelMove | _CoefficientMove]
+    ) -> tuple[Evaluated, Any]:
+        """Make each move in turn. They share one evaluation of the likelihood, so a fused program compiles it once."""
+        xp = namespace(current.state.point)
+        # Branches must agree in shape, so each fills its own place in a list of all moves' forward densities.
+        blank = [xp.zeros(levels.shape) for levels in current.state.effects]
+        blank.extend(xp.zeros(current.state.point.shape[:-1]) for _ in moves[len(blank) :])
+
+        def make_move(at: Evaluated, index: Any) -> tuple[Evaluated, Any]:
+            def propose(place: int) -> tuple[State, list[Any]]:
+                state, log_forward = moves[place].propose(at)
+                return state, _replaced(blank, place, log_forward)
+
+            def decide(place: int) -> tuple[Evaluated, Any]:
+                return moves[place].decide(at, trial, log_forward[place])
+
+            proposed, log_forward = switch(index, [functools.partial(propose, place) for place in range(len(moves))])
+            trial = self._evaluate(data, proposed)
+            return switch(index, [functools.partial(decide, place) for place in range(len(moves))])
+
+        current, accepted = scan(make_move, current, xp.arange(len(moves)), xp.int32(len(moves)))
+        return current, accepted.T
+
+    def _sweep(self, data: Data, current: Evaluated, inputs: tuple[Setting, Noise]) -> tuple[Evaluated, Trace]:
+        (step_sizes, is_greedy), noise = inputs
+        noises = iter(_split_noise(noise, self.needs_by_move(data)))
+        effects = range(len(self.predictors))
+        moves: list[_LevelMove | _CoefficientMove] = []
+        for effect, predictor in enumerate(self.predictors):
+            moves.append(_LevelMove(data, effect, predictor, step_sizes[len(moves)], is_greedy, next(noises)))
+        for centred in itertools.chain([None], effects):
+            moves.append(
+                _CoefficientMove(data, centred, self.predictors, step_sizes[len(moves)], is_greedy, next(noises))
             )
-            chain, rows, rate = lax.switch(slot, deciders, *state, trial, found, memo)
-            return (chain, rows), rate
+        (state, rows), accepted = self._evaluated_moves(data, current, moves)
 
-        (chain, rows), rates = lax.scan(make_move, carry, jnp.arange(len(moves)))
-        chain = _free_moves(kernel, data, chain, noises[len(moves) :])
-        sd = data.units * chain.sd
-        grouped = [sd[c] * chain.effects[c] for c in range(count) if data.codes[c] is not None]
-        return (chain, rows), (jnp.append(chain.coef, jnp.abs(sd)), grouped, rates)
+        # The remaining moves leave every predictor as it is, so they need no likelihood.
+        for effect in effects:
+            state = _draw_sd(data.prior, state, effect, next(noises))
+        for pair, clusters in zip(self.pairs, data.clusters, strict=True):
+            state = _trade_off(state, pair, clusters, next(noises))
+        if self.has_shrinkage:
+            state = state._replace(scales=data.prior.draw_scales(state.point, state.scales, *next(noises)))
+        return Evaluated(state, rows), Trace(_draws_of(data, state), accepted)
 
-    (chain, _), kept = lax.scan(sweep, (chain, _evaluate(kernel, data, chain)), (noise, steps))
-    return chain, kept
+    def advance(self, data: Data, plan: Plan, state: State, noise: Noise) -> tuple[State, Trace]:
+        if not on_host(data.response):
+            data = data._replace(response=self.family.prepare(data.response))
+        sweep = functools.partial(self._sweep, data)
+        last, trace = scan(sweep, self._evaluate(data, state), (plan.settings, noise), plan.steps)
+        return last.state, trace
 
 
-@Program
-def run_sweeps(kernel: Kernel, data: Data, steps: Any, greedy: Any, chains: Chain, noise: Noise) -> Any:
-    """Each chain's last state; and per sweep its parameters, its grouped effects and each move's acceptance."""
-    data = data._replace(response=kernel.family.prepare(data.response))
-    return jax.vmap(functools.partial(_run_chain, kernel, data, steps, greedy))(chains, noise)
+def _draws_of(data: Data, state: State) -> tuple[Any, list[Any]]:
+    """Return the parameters, and the levels of each grouped effect. Both are on their predictors' scales."""
+    sds = [effect.unit * state.sd(index) for index, effect in enumerate(data.effects)]
+    xp = namespace(state.point)
+    coef = state.point[..., : sum(data.sizes)]
+    params = xp.concatenate([coef, *(abs(sd).reshape(*coef.shape[:-1], 1) for sd in sds)], axis=-1)
+    by_effect = zip(data.effects, sds, state.effects, strict=True)
+    return params, [sd * levels for effect, sd, levels in by_effect if effect.codes is not None]

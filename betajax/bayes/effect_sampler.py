@@ -1,131 +1,182 @@
-"""Many chains of the Gibbs sampler with random effects, on all cores. Adaptation stops with warm-up."""
+"""The sampler for a model with random effects: its data, its starts, its warm-up and the states that it keeps."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Hashable
 from typing import Any
 
 import jax
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
-from betajax.bayes.effect_moves import Chain, Data, Kernel, Noise, noise_sizes, run_sweeps
-from betajax.bayes.prior_density import Prior
+from betajax.bayes.chains import Chains, NoiseNeeds, Plan, Report, Tuning
+from betajax.bayes.effect_moves import Data, Effect, EffectPair, Setting, State, SweepTransition
+from betajax.bayes.prior_density import Kind, Prior
+from betajax.bayes.target import Target
 from betajax.mixed.data import Grouping, MixedData
-from betajax.runtime.threads import core_count, map_on_cores
 
-_LANE_ROWS, _MOST_LANES = 8192, 16
-_ROWS_PER_ROUND, _LONGEST_ROUND = 500_000, 25
-_GREEDY, _WARMUP = 25, 250  # sweeps
+_DEFAULT_SD_SCALE = 2.5  # This is in the units of the effect's predictor.
+_ROWS_PER_GROUP = 8192  # In a fused program, the chains of a group have about this many rows together.
+_ROWS_PER_SEGMENT = 500_000
+_LONGEST_SEGMENT = 25
+_GREEDY_SWEEPS = 25
+_WARMUP_SWEEPS = 250
 _TARGET_RATE = 0.6
-_SHORT_SHARE, _SHORT_STEP = 0.1, 0.1  # some steps are short, for chains in a tail where the local guide is poor
-_KEPT_STATES, _KEPT_CELLS = 2000, 20_000_000
+# Some steps are short, for the sake of chains in a tail, where the local guide is poor.
+_SHORT_SHARE = 0.1
+_SHORT_STEP = 0.1
+_MOST_KEPT_STATES = 2000
+_MOST_KEPT_CELLS = 20_000_000
+_HOST_SECONDS_PER_MOVE = 5e-4
+_HOST_SECONDS_PER_PIVOT = 5e-5
+_HOST_SECONDS_PER_PRODUCT = 3e-10  # A move of the coefficients takes this for every row and pair of parameters.
 
 
 def _clusters(first: Grouping, second: Grouping) -> tuple[int, tuple[np.ndarray, np.ndarray]]:
-    """Sets of levels that no row joins to any other. One effect can rise there as the other falls."""
+    """Find the sets of levels that no row joins to any other. Return their number, and each level's set."""
+    from scipy import sparse
+    from scipy.sparse.csgraph import connected_components
+
     size = first.levels + second.levels
     links = sparse.coo_array((np.ones(len(first.codes)), (first.codes, first.levels + second.codes)), (size, size))
     count, labels = connected_components(links, directed=False)
     return count, (labels[: first.levels], labels[first.levels :])
 
 
-class MixedSampler:
-    """Coefficients are the problem's; deviations and effects are on their predictors' scales."""
+def _effect(mixed: MixedData, designs: list[np.ndarray], grouping: Grouping, is_row_effect: bool) -> Effect:
+    design = designs[grouping.predictor]
+    own_means = np.array([grouping.total(column) for column in design]) / np.bincount(grouping.codes).clip(1)
+    means = [
+        own_means if other is design else np.zeros((len(other), grouping.levels))  # Other predictors have no part.
+        for other in designs
+    ]
+    return Effect(
+        unit=np.float64(mixed.units[grouping.predictor]),
+        codes=None if is_row_effect else grouping.codes,
+        level_means=np.concatenate(means),
+        centred_design=design - own_means[:, grouping.codes],
+    )
+
+
+def _joint_prior(prior: Prior, coefficient_units: np.ndarray, sd_scales: np.ndarray) -> Prior:
+    """Add a normal prior for each standard deviation. Their signs do not matter, so it is half-normal in effect."""
+    count = len(coefficient_units)
+    matrix = np.diag(np.concatenate([np.zeros(count), 1 / sd_scales]))
+    matrix[:count, :count] = prior.matrix * coefficient_units
+    added = (0, len(sd_scales))
+    return Prior(
+        matrix,
+        location=np.pad(prior.location, added),
+        kind=np.pad(prior.kind, added, constant_values=Kind.NORMAL),
+        horseshoes=np.pad(prior.horseshoes, ((0, 0), added)),
+    )
+
+
+class MixedSampler(Chains):
+    """Its draws are the coefficients of `MixedData`, and then the standard deviations on their predictors' scales."""
+
+    _transition: SweepTransition
+    _compile_seconds = 5.0
 
     def __init__(
-        self, problem: MixedData, prior: Prior, sd_scale: float | None, starts: np.ndarray, chains: int, seed: int
+        self, target: Target, mixed: MixedData, sd_scale: float | None, modes: np.ndarray, chains: int, seed: int
     ) -> None:
-        rows = len(problem.response)
-        groupings = [*(Grouping(k, np.arange(rows), rows) for k in problem.row_effects), *problem.groupings]
-        pairs = {
-            (c, e): _clusters(first, second)
-            for (c, first), (e, second) in itertools.combinations(enumerate(groupings), 2)
-            if first.predictor == second.predictor
-        }
-        self._lanes = int(np.clip(min(_LANE_ROWS // rows, -(-chains // core_count())), 1, _MOST_LANES))
-        predictors = tuple(one.predictor for one in groupings)
-        counts = tuple((*pair, count) for pair, (count, _) in pairs.items())
-        self._kernel = Kernel(problem.family, predictors, counts, not prior.is_normal)
-        units, designs = np.array(problem.units)[list(predictors)], [one.T.copy() for one in problem.designs]
-        self._data = Data(
-            problem.response,
-            problem.weights,
-            designs,
-            problem.offsets,
-            units,
-            [None] * len(problem.row_effects) + [one.codes for one in problem.groupings],
-            [np.array([*map(one.total, designs[one.predictor])]) / one.total(np.ones(rows)) for one in groupings],
-            [labels for _, labels in pairs.values()],
-            prior,
-            np.full(len(units), 2.5) if sd_scale is None else sd_scale / units,
-        )
-        self._shared, *self._generators = np.random.default_rng(seed).spawn(chains + 1)
-        levels = [one.levels for one in groupings]
-        self._noise_size = sum(noise_sizes(self._kernel, starts.shape[1], levels))
-        self._length = int(np.clip(_ROWS_PER_ROUND // rows, 1, _LONGEST_ROUND))
-        self._steps = np.full(2 * len(groupings) + 1, 0.5)
-        self._rates: list[np.ndarray] = []
+        """`modes` are the whitened coefficients at the modes of the model without its effects."""
+        super().__init__(target._replace(device="cpu"), chains, seed)
+        self._rows = len(mixed.response)
+        self._modes = modes / mixed.coefficient_units
+        groupings = [Grouping(predictor, np.arange(self._rows), self._rows) for predictor in mixed.row_effects]
+        groupings.extend(mixed.groupings)
+        self._levels = [grouping.levels for grouping in groupings]
+
+        pairs = []
+        clusters = []
+        for first, second in itertools.combinations(range(len(groupings)), 2):
+            if groupings[first].predictor == groupings[second].predictor:
+                count, labels = _clusters(groupings[first], groupings[second])
+                pairs.append(EffectPair(first, second, count))
+                clusters.append(labels)
+        predictors = tuple(grouping.predictor for grouping in groupings)
+        self._transition = SweepTransition(mixed.family, predictors, tuple(pairs), not target.prior.is_normal)
+
+        designs = [np.ascontiguousarray(design.T) for design in mixed.designs]
+        effects = [
+            _effect(mixed, designs, grouping, is_row_effect=index < len(mixed.row_effects))
+            for index, grouping in enumerate(groupings)
+        ]
+        sd_scales = np.array([_DEFAULT_SD_SCALE if sd_scale is None else sd_scale / effect.unit for effect in effects])
+        prior = _joint_prior(target.prior, mixed.coefficient_units, sd_scales)
+        self._sweep_data = Data(mixed.response, mixed.weights, designs, mixed.offsets, effects, clusters, prior)
+        self._segment_capacity = int(np.clip(_ROWS_PER_SEGMENT // self._rows, 1, _LONGEST_SEGMENT))
+
+        grouped_levels = max(sum(grouping.levels for grouping in mixed.groupings), 1)
+        self._most_kept = int(np.clip(_MOST_KEPT_CELLS // grouped_levels, 100, _MOST_KEPT_STATES))
         self._kept: list[tuple[np.ndarray, list[np.ndarray]]] = []
-        self._most_kept = max(min(_KEPT_STATES, _KEPT_CELLS // max(sum(levels[len(problem.row_effects) :]), 1)), 100)
-        self._stride, self._sweeps = 1, 0
+        self._keep_every = 1
+        self._sweeps_drawn = 0
 
-        def dispersed(index: int, generator: np.random.Generator) -> Chain:
-            coef = starts[index % len(starts)] + generator.normal(size=starts.shape[1]) * 2 / np.sqrt(rows)
-            sd = np.exp(generator.uniform(-2.5, -0.5, len(levels)))
-            return Chain(coef, sd, [0.3 * generator.normal(size=one) for one in levels], prior.unit_scales())
+        moves = 2 * len(groupings) + 1
+        self._start(Tuning(np.full(moves, 0.5), np.full(moves, _TARGET_RATE), np.ones(moves)))
 
-        self._chains = jax.tree.map(
-            lambda *own: np.stack(own), *itertools.starmap(dispersed, enumerate(self._generators))
-        )
+    def _starting_state(self, chain: int, generator: np.random.Generator) -> State:
+        mode = self._modes[chain % len(self._modes)]
+        coef = mode + generator.normal(size=len(mode)) * 2 / np.sqrt(self._rows)
+        sds = np.exp(generator.uniform(-2.5, -0.5, len(self._levels)))
+        effects = [0.3 * generator.normal(size=count) for count in self._levels]
+        return State(np.concatenate([coef, sds]), effects, self._sweep_data.prior.unit_scales())
 
-    def _round(self, greedy: bool = False) -> Any:
-        count, lanes, shape = len(self._generators), self._lanes, (self._length, self._noise_size)
-        short = self._shared.random((self._length, len(self._steps))) < _SHORT_SHARE
-        steps = self._steps * np.where(short, _SHORT_STEP, 1.0)
+    def _data(self, device: int) -> Data:
+        return self._sweep_data
 
-        def run_group(first: int) -> Any:
-            chains, noise = np.minimum(np.arange(first, first + lanes), count - 1), np.ones((2, lanes, *shape))
-            for lane, generator in enumerate(self._generators[first : first + lanes]):
-                noise[:, lane] = generator.standard_normal(shape), generator.standard_exponential(shape)
-            state = jax.tree.map(lambda values: values[chains], self._chains)
-            return jax.device_get(run_sweeps(self._kernel, self._data, steps, np.bool_(greedy), state, Noise(*noise)))
+    def _plan(self, iterations: int) -> Plan:
+        step_sizes = self._tuning.step_sizes
+        is_short = self._plan_generator.random((iterations, len(step_sizes))) < _SHORT_SHARE
+        is_greedy = self._iteration + np.arange(iterations) < _GREEDY_SWEEPS
+        settings = Setting(step_sizes * np.where(is_short, _SHORT_STEP, 1.0), is_greedy)
+        return Plan(iterations, np.tile(np.arange(len(step_sizes)), (iterations, 1)), settings)
 
-        parts = map_on_cores(run_group, range(0, count, lanes))
-        self._chains, kept = jax.tree.map(lambda *values: np.concatenate(values)[:count], *parts)
-        return kept
+    def _noise_needs(self) -> NoiseNeeds:
+        normals, exponentials, shapes = zip(*self._transition.needs_by_move(self._sweep_data), strict=True)
+        return NoiseNeeds(sum(normals), sum(exponentials), np.concatenate(shapes))
 
-    def warm_up(self, report: Callable[[int], None]) -> None:
-        for done in range(0, _WARMUP, self._length):
-            rates = self._round(greedy=done < _GREEDY)[2].mean(axis=(0, 1))
-            self._steps = np.minimum(self._steps * np.exp(3 * np.sqrt(self._length / 25) * (rates - _TARGET_RATE)), 1)
-            report(self._length)
+    def _segment_iterations(self) -> int:
+        return self._segment_capacity
 
-    def draw(self, count: int, report: Callable[[int], None]) -> np.ndarray:
-        """(chains, count, coefficients then deviations)."""
-        parts = []
-        for done in range(0, count, self._length):
-            params, effects, rates = self._round()
-            parts.append(params[:, : count - done])
-            self._rates.append(rates.mean(axis=(0, 1)))
-            for sweep in range(parts[-1].shape[1]):
-                self._keep(params[:, sweep], [one[:, sweep] for one in effects])
-            report(parts[-1].shape[1])
-        return np.concatenate(parts, axis=1)
+    def _most_fused_chains(self) -> int:
+        return int(np.clip(_ROWS_PER_GROUP // self._rows, 1, super()._most_fused_chains()))
 
-    def _keep(self, params: np.ndarray, effects: list[np.ndarray]) -> None:
+    def _host_seconds(self) -> float:
+        chains = len(self._generators)
+        parameters = len(self._sweep_data.prior.kind)
+        per_move = _HOST_SECONDS_PER_MOVE + 1.5 * self._target.host_seconds(chains)
+        per_parameter = _HOST_SECONDS_PER_PIVOT + _HOST_SECONDS_PER_PRODUCT * chains * self._rows * parameters
+        return len(self._tuning.step_sizes) * per_move + (len(self._levels) + 1) * parameters * per_parameter
+
+    def _program_name(self) -> Hashable:
+        return self._transition, self._rows, tuple(self._levels)
+
+    def warm_up(self, draws: int, report: Report) -> None:
+        self.choose_route(_WARMUP_SWEEPS + draws)
+        gain = 3 * np.sqrt(self._segment_capacity / _LONGEST_SEGMENT)
+        while self._iteration < _WARMUP_SWEEPS:
+            self._tune(self._segment_capacity, gain, report)
+
+    def _keep(self, draws: Any) -> np.ndarray:
         """Whole states are large, so only an evenly spaced few are kept, for prediction."""
-        if self._sweeps % self._stride == 0:
-            self._kept.append((params.copy(), [one.copy() for one in effects]))
-            if len(self._kept) * len(params) > self._most_kept and len(self._kept) > 1:
-                self._kept, self._stride = self._kept[::2], 2 * self._stride
-        self._sweeps += 1
+        params, effects = draws
+        for sweep, by_chain in enumerate(params):
+            if self._sweeps_drawn % self._keep_every == 0:
+                self._kept.append((by_chain.copy(), [levels[sweep].copy() for levels in effects]))
+                if len(self._kept) * len(by_chain) > self._most_kept and len(self._kept) > 1:
+                    self._kept = self._kept[::2]
+                    self._keep_every *= 2
+            self._sweeps_drawn += 1
+        return params
 
     def states(self) -> tuple[np.ndarray, list[np.ndarray]]:
-        """Some draws of the parameters as rows, and of each grouped effect's levels."""
-        return jax.tree.map(lambda *values: np.concatenate(values), *self._kept)
+        """Return some draws of the parameters as rows, and the same draws of each grouped effect's levels."""
+        return jax.tree.map(lambda *by_sweep: np.concatenate(by_sweep), *self._kept)
 
     def acceptance(self) -> dict[str, float]:
-        rates, count = np.mean(self._rates, axis=0), len(self._kernel.predictors)
-        parts = {"effects": rates[:count], "non-centred": rates[count], "centred": rates[count + 1 :]}
-        return {name: float(np.min(values)) for name, values in parts.items()}
+        rates = self._rates()
+        count = len(self._levels)
+        by_kind = {"effects": rates[:count], "non-centred": rates[count], "centred": rates[count + 1 :]}
+        return {name: float(np.min(values)) for name, values in by_kind.items()}

@@ -1,22 +1,23 @@
-"""The compiled Metropolis-within-Gibbs loop: chains advance together through a schedule of moves."""
+"""The moves of Metropolis-within-Gibbs for a model without random effects. One step of a chain is one move.
+
+They are written once for both routes. A block is one submodel's coefficients, and the last block is all of them.
+"""
 
 import enum
+import functools
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 
+from betajax.bayes.chains import Noise, NoiseNeeds, Plan, Trace
 from betajax.bayes.modes import Modes
-from betajax.bayes.prior_density import Prior, ScaleNoise, Scales
+from betajax.bayes.prior_density import Prior, Scales
 from betajax.core.families import Family
 from betajax.core.likelihood import Likelihood
-from betajax.core.rows import Rows
-from betajax.runtime.compilation import Program
+from betajax.runtime.backend import choose, namespace, per_model
+from betajax.runtime.loops import scan, switch
 from betajax.solvers import proposals
-from betajax.solvers.base import newton_step
-from betajax.solvers.proposals import Guide, Noise
+from betajax.solvers.proposals import UNIFORMS, Guide, Proposal
 
 
 class Move(enum.IntEnum):
@@ -26,135 +27,146 @@ class Move(enum.IntEnum):
     HAMILTONIAN = 3
     EXACT_NORMAL = 4
     INVERSE_GAMMA = 5
+    PRIOR_SCALES = 6  # This draws a shrinkage prior's variances, and is always accepted.
 
 
-class Kernel(NamedTuple):
-    """What is fixed at compile time."""
-
-    family: Family
-    moves: tuple[Move, ...]
-    hierarchical: bool
-
-
-class Chain(NamedTuple):
+class State(NamedTuple):
     point: Any
+    loglik: Any
     scales: Scales
 
 
-class Round(NamedTuple):
-    """Some iterations, the same for every chain. Arrays with an axis of iterations may be longer than `length`."""
+class Setting(NamedTuple):
+    """What one step does."""
 
-    length: Any
-    slots: Any  # how many moves make an iteration
-    schedule: Any  # (iterations, slots, 3): the move's place in `Kernel.moves`, its block, and the mode that guides it
-    steps: Any  # (moves, blocks): step sizes. The last block is all parameters together
-    leaps: Any  # per Hamiltonian trajectory
+    branch: Any  # This is the move's place in `BlockTransition.moves`.
+    block: Any
+    mode: Any  # This mode guides the move.
+    step_size: Any
+    leapfrog_steps: Any
 
 
-class Randomness(NamedTuple):
-    """Per chain and iteration."""
-
-    normal: Any  # (slots, parameters)
-    uniform: Any  # (slots, 5)
-    chi_square: Any  # with as many degrees of freedom as the total weight
-    scales: ScaleNoise | None
+class Data(NamedTuple):
+    rows: Any
+    prior: Prior
+    modes: Modes
+    guides: Guide | None  # They have axes of modes and blocks. Under a shrinkage prior, they change with every step.
 
 
 def block_masks(sizes: tuple[int, ...]) -> np.ndarray:
+    """Return (blocks, parameters), with 1 where a parameter is in a block."""
     return np.vstack([np.repeat(np.eye(len(sizes)), sizes, axis=1), np.ones(sum(sizes))])
 
 
-def _inverse_gamma(point: Array, index: int, score: Array, weight: Array, chi_square: Array) -> tuple[Array, Array]:
-    """A constant normal variance from its inverse-gamma conditional, leaving only the prior to accept or reject."""
-    squares = score + weight  # of the standardised residuals
-    shift = 0.5 * jnp.log(squares / chi_square)
-    return point.at[index].add(shift), weight * shift + 0.5 * (chi_square - squares)
+def guide_at_mode(modes: Modes, prior: Prior, mode: Any, mask: Any, variance: Any = 1.0) -> Guide:
+    precision = modes.curvature[mode] + prior.precision(variance)
+    return Guide.of(precision, modes.linear_term[mode] + prior.linear_term(variance), mask)
 
 
-def _run_chain(
-    kernel: Kernel,
-    likelihood: Likelihood,
-    prior: Prior,
-    modes: Modes,
-    plan: Round,
-    chain: Chain,
-    randomness: Randomness,
-) -> tuple[Chain, Array, Array]:
-    sizes = likelihood.rows.sizes
-    masks = jnp.asarray(block_masks(sizes))
-
-    def guide_at(mode: Any, block: Any, variance: Any) -> Guide:
-        precision = modes.curvature[mode] + prior.precision(variance)
-        centre = newton_step(precision, modes.pull[mode] + prior.gradient(jnp.zeros(sum(sizes)), variance)).step
-        return Guide.of(centre, precision, masks[block])
-
-    every_mode = jnp.arange(len(modes.share))
-    if not kernel.hierarchical:
-        fixed = jax.vmap(jax.vmap(guide_at, (None, 0, None)), (0, None, None))(every_mode, jnp.arange(len(masks)), 1.0)
-
-    def guide_for(mode: Any, block: Any, variance: Any) -> Guide:
-        return guide_at(mode, block, variance) if kernel.hierarchical else jax.tree.map(lambda x: x[mode, block], fixed)
-
-    def propose(
-        move: Move, point: Array, variance: Any, slot: Array, noise: Noise, chi_square: Array
-    ) -> tuple[Array, Array]:
-        place, block, mode = slot
-        step = plan.steps[place, block]
-
-        def gradient(at: Array) -> Array:
-            return likelihood.value_and_gradient(at)[1] + prior.gradient(at, variance)
-
-        match move:
-            case Move.JUMP:
-                guides = jax.vmap(lambda one: guide_for(one, len(sizes), variance))(every_mode)
-                return proposals.jump(point, guides, modes.share, noise)
-            case Move.INDEPENDENCE:
-                return proposals.independence(point, guide_for(mode, block, variance), noise)
-            case Move.RANDOM_WALK:
-                return proposals.random_walk(point, guide_for(mode, block, variance), step, noise)
-            case Move.HAMILTONIAN:
-                return proposals.hamiltonian(point, guide_for(mode, block, variance), gradient, step, plan.leaps, noise)
-            case Move.EXACT_NORMAL:
-                found = likelihood.evaluate(point, 0.0)
-                guide = Guide.of(point, found.curvature + prior.precision(variance), masks[0])
-                return proposals.exact_normal(point, guide, found.gradient + prior.gradient(point, variance), noise)
-        score = likelihood.value_and_gradient(point)[1][sizes[0]]
-        return _inverse_gamma(point, sizes[0], score, likelihood.total_weight(), chi_square)
-
-    def iterate(iteration: Array, state: Any) -> Any:
-        (point, scales), value, draws, accepted = state
-        drawn = jax.tree.map(lambda x: x[iteration], randomness)
-        if kernel.hierarchical:
-            scales = prior.draw_scales(point, scales, drawn.scales)
-        variance = scales.variance if kernel.hierarchical else 1.0
-
-        def make_move(index: Array, state: Any) -> Any:
-            point, value, accepted = state
-            slot, uniform = plan.schedule[iteration, index], drawn.uniform[index]
-            noise = Noise(drawn.normal[index], uniform[:4])
-            branches = [
-                lambda move=move: propose(move, point, variance, slot, noise, drawn.chi_square) for move in kernel.moves
-            ]
-            proposed, log_ratio = lax.switch(slot[0], branches)
-            reached = likelihood.value(proposed)
-            log_ratio += reached - value + prior.log_density(proposed, variance) - prior.log_density(point, variance)
-            accept = jnp.isfinite(reached) & (jnp.log(uniform[4]) < log_ratio)
-            here = (jnp.arange(len(kernel.moves))[:, None] == slot[0]) & (jnp.arange(len(masks)) == slot[1])
-            return jnp.where(accept, proposed, point), jnp.where(accept, reached, value), accepted + (here & accept)
-
-        point, value, accepted = lax.fori_loop(np.int32(0), plan.slots, make_move, (point, value, accepted))
-        return Chain(point, scales), value, lax.dynamic_update_index_in_dim(draws, point, iteration, 0), accepted
-
-    value = jnp.nan_to_num(likelihood.value(chain.point), nan=-np.inf, neginf=-np.inf)
-    first = (chain, value, jnp.zeros((len(plan.schedule), sum(sizes))), jnp.zeros(plan.steps.shape))
-    chain, _, draws, accepted = lax.fori_loop(np.int32(0), plan.length, iterate, first)
-    return chain, draws, accepted
+def _guide(data: Data, mode: Any, block: Any, variance: Any) -> Guide:
+    if data.guides is not None:
+        return Guide(*(field[mode, block] for field in data.guides))
+    masks = namespace(variance).asarray(block_masks(data.rows.sizes))
+    return guide_at_mode(data.modes, data.prior, mode, masks[block], variance)
 
 
-@Program
-def run_round(
-    kernel: Kernel, rows: Rows, prior: Prior, modes: Modes, plan: Round, chains: Chain, randomness: Randomness
-) -> tuple[Chain, Array, Array]:
-    """Each chain's last state, its draws, and how often each move was accepted in each block."""
-    likelihood = Likelihood.of(kernel.family, rows)
-    return jax.vmap(lambda *own: _run_chain(kernel, likelihood, prior, modes, plan, *own))(chains, randomness)
+def _inverse_gamma(likelihood: Likelihood, point: Any, chi_square: Any) -> Proposal:
+    """Draw a constant normal variance from its inverse-gamma conditional, which leaves only the prior to reject it."""
+    log_scale = likelihood.rows.sizes[0]
+    weight = likelihood.total_weight()
+    standardised_squares = likelihood.value_and_gradient(point)[1][..., log_scale] + weight
+    shift = 0.5 * namespace(point).log(standardised_squares / chi_square)
+    proposed = point + per_model(shift) * (np.arange(point.shape[-1]) == log_scale)
+    return Proposal(proposed, weight * shift + 0.5 * (chi_square - standardised_squares))
+
+
+class BlockTransition(NamedTuple):
+    family: Family
+    moves: tuple[Move, ...]  # They are in ascending order.
+
+    @property
+    def has_shrinkage(self) -> bool:
+        return Move.PRIOR_SCALES in self.moves
+
+    def noise_needs(self, prior: Prior, total_weight: float) -> NoiseNeeds:
+        """The prior's gamma numbers come first, and the inverse-gamma move's is last."""
+        exponentials = UNIFORMS + 1
+        shapes = []
+        if self.has_shrinkage:
+            exponentials = max(exponentials, prior.exponentials_needed())
+            shapes.extend(prior.gamma_shapes())
+        if Move.INVERSE_GAMMA in self.moves:
+            shapes.append(total_weight / 2)
+        return NoiseNeeds(len(prior.kind), exponentials, np.array(shapes))
+
+    def _variance(self, state: State) -> Any:
+        return state.scales.variance if self.has_shrinkage else 1.0
+
+    def _propose(
+        self, move: Move, likelihood: Likelihood, data: Data, state: State, setting: Setting, noise: Noise
+    ) -> Proposal:
+        point = state.point
+        prior = data.prior
+        sizes = data.rows.sizes
+        variance = self._variance(state)
+        numbers = proposals.Noise(noise.normal, namespace(point).exp(-noise.exponential[..., :UNIFORMS]))
+
+        if move is Move.JUMP:
+            guides = [_guide(data, mode, len(sizes), variance) for mode in range(len(data.modes.share))]
+            return proposals.jump(point, guides, data.modes.share, numbers)
+        if move is Move.INVERSE_GAMMA:
+            return _inverse_gamma(likelihood, point, 2 * noise.gamma[..., -1])
+        if move is Move.EXACT_NORMAL:
+            found = likelihood.evaluate(point, 0.0)
+            precision = found.curvature + prior.precision(variance)
+            gradient = found.gradient + prior.gradient(point, variance)
+            return proposals.exact_normal(point, precision, gradient, block_masks(sizes)[0], numbers)
+
+        guide = _guide(data, setting.mode, setting.block, variance)
+        if move is Move.INDEPENDENCE:
+            return proposals.independence(point, guide, numbers)
+        if move is Move.RANDOM_WALK:
+            return proposals.random_walk(point, guide, setting.step_size, numbers)
+
+        def gradient_at(place: Any) -> Any:
+            return likelihood.value_and_gradient(place)[1] + prior.gradient(place, variance)
+
+        return proposals.hamiltonian(point, guide, gradient_at, setting.step_size, setting.leapfrog_steps, numbers)
+
+    def _metropolis(
+        self, likelihood: Likelihood, data: Data, state: State, setting: Setting, noise: Noise
+    ) -> tuple[State, Any]:
+        """All proposals share this one evaluation of the likelihood, so a fused program compiles it once."""
+        branches = [
+            functools.partial(self._propose, move, likelihood, data, state, setting, noise)
+            for move in self.moves
+            if move is not Move.PRIOR_SCALES
+        ]
+        proposed, log_ratio = switch(setting.branch, branches)
+        loglik = likelihood.value(proposed)
+        variance = self._variance(state)
+        prior_gain = data.prior.log_density(proposed, variance) - data.prior.log_density(state.point, variance)
+        log_acceptance = loglik - state.loglik + prior_gain + log_ratio
+        accepted = namespace(loglik).isfinite(loglik) & (log_acceptance > -noise.exponential[..., UNIFORMS])
+        point = choose(accepted, proposed, state.point)
+        return State(point, choose(accepted, loglik, state.loglik), state.scales), accepted
+
+    def advance(self, data: Data, plan: Plan, state: State, noise: Noise) -> tuple[State, Trace]:
+        likelihood = Likelihood.of(self.family, data.rows)
+
+        def draw_scales(current: State, numbers: Noise) -> tuple[State, Any]:
+            gamma = numbers.gamma[..., : len(data.prior.horseshoes)]
+            scales = data.prior.draw_scales(current.point, current.scales, numbers.normal, numbers.exponential, gamma)
+            return current._replace(scales=scales), namespace(current.point).ones(current.point.shape[:-1], bool)
+
+        def step(current: State, inputs: tuple[Setting, Noise]) -> tuple[State, Trace]:
+            setting, numbers = inputs
+            metropolis = functools.partial(self._metropolis, likelihood, data, current, setting, numbers)
+            if self.has_shrinkage:
+                draws_scales = (setting.branch == self.moves.index(Move.PRIOR_SCALES)).astype(np.int32)
+                following, accepted = switch(draws_scales, [metropolis, lambda: draw_scales(current, numbers)])
+            else:
+                following, accepted = metropolis()
+            return following, Trace(following.point, accepted)
+
+        return scan(step, state, (plan.settings, noise), plan.steps)

@@ -13,7 +13,7 @@ from betajax.data.scales import natural_scale
 from betajax.errors import DataError
 from betajax.messages.wording import require_choice
 
-_WEAK = 10.0
+_WEAK_SCALE = 10.0
 _KINDS = {
     priors.Normal: Kind.NORMAL,
     priors.Laplace: Kind.LAPLACE,
@@ -22,59 +22,92 @@ _KINDS = {
 }
 
 
-def _by_term(given: Any) -> Mapping[str, Any]:
-    return given if isinstance(given, Mapping) else {"*": given}
+def _by_term(given: Any) -> dict[str, Any]:
+    if given is None:
+        return {}
+    return dict(given) if isinstance(given, Mapping) else {"*": given}
 
 
 def _per_column(given: Any, dataset: Dataset, index: int) -> list[priors.AnyPrior | None]:
     """A column's own prior beats its term's, which beats its submodel's '*', which beats the submodel '*'."""
-    submodel, names = list(dataset.schema.terms.items())[index]
-    owners = terms_behind(names, dataset.schema.owners, index)
-    chosen = given.get(submodel) if isinstance(given, Mapping) else given
-    rest = given.get("*") if isinstance(given, Mapping) else None
-    chosen = {key: value for one in (rest, chosen) if one is not None for key, value in _by_term(one).items()}
-    for term, prior in chosen.items():
-        require_choice(f"term in the {submodel} submodel:", term, dict.fromkeys(["*", *owners, *names]))
+    submodel, columns = list(dataset.schema.terms.items())[index]
+    terms = terms_behind(columns, dataset.schema.owners, index)
+    by_submodel = given if isinstance(given, Mapping) else {"*": given}
+    chosen = _by_term(by_submodel.get("*")) | _by_term(by_submodel.get(submodel))
+    for name, prior in chosen.items():
+        require_choice(f"term in the {submodel} submodel:", name, dict.fromkeys(["*", *terms, *columns]))
         if not isinstance(prior, priors.AnyPrior | None):
             raise DataError(f"A prior must be bj.Normal, bj.Laplace, bj.ARD or bj.Horseshoe, not {prior!r}.")
-    return [chosen.get(name, chosen.get(owner, chosen.get("*"))) for name, owner in zip(names, owners, strict=True)]
+    return [chosen.get(column, chosen.get(term, chosen.get("*"))) for column, term in zip(columns, terms, strict=True)]
 
 
 def _standardising(dataset: Dataset, index: int) -> tuple[np.ndarray, np.ndarray]:
-    """From the user's coefficients to slopes per standard deviation, and the predictor's mean for the intercept."""
+    """Return a matrix that standardises the user's coefficients, and which of them is the intercept.
+
+    A slope is taken per standard deviation of its column, and the intercept at the columns' means.
+    """
     design = dataset.design(index)
-    means, deviations = design.mean(axis=0), design.std(axis=0)
-    sizes = np.hypot(means, deviations)
-    constant = (deviations <= 1e-11 * sizes) & (sizes > 0)
-    intercept = constant & (np.cumsum(constant) == 1)
-    # Without an intercept nothing can be centred, so a column's size counts rather than its spread.
-    scales = np.where(constant | ~intercept.any(), sizes, deviations)
+    means = design.mean(axis=0)
+    deviations = design.std(axis=0)
+    magnitudes = np.hypot(means, deviations)
+    is_constant = (deviations <= 1e-11 * magnitudes) & (magnitudes > 0)
+    is_intercept = is_constant & (np.cumsum(is_constant) == 1)
+    # Without an intercept nothing can be centred, so a column's magnitude counts and not its standard deviation.
+    scales = np.where(is_constant | ~is_intercept.any(), magnitudes, deviations)
     matrix = np.diag(np.where(scales > 0, scales, 1.0))
-    matrix[intercept] = means
-    return matrix, intercept
+    matrix[is_intercept] = means
+    return matrix, is_intercept
+
+
+def _of_submodel(given: Any, dataset: Dataset, index: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return one submodel's part of the matrix, the location and the kinds, for the user's coefficients."""
+    chosen = _per_column(given, dataset, index)
+    standardising, is_intercept = _standardising(dataset, index)
+    centre, unit = natural_scale(dataset, index)
+    matrix = np.zeros((len(chosen), len(chosen)))
+    location = np.zeros(len(chosen))
+    kinds = np.full(len(chosen), Kind.NORMAL, np.int32)
+    for column, prior in enumerate(chosen):
+        if isinstance(prior, priors.Normal | priors.Laplace):
+            matrix[column, column] = 1 / prior.scale
+            location[column] = prior.mean / prior.scale if isinstance(prior, priors.Normal) else 0.0
+            kinds[column] = _KINDS[type(prior)]
+        elif prior is None or is_intercept[column]:
+            matrix[column] = standardising[column] / unit / _WEAK_SCALE
+            location[column] = centre / unit / _WEAK_SCALE if is_intercept[column] else 0.0
+        else:
+            matrix[column] = standardising[column] / unit / prior.scale
+            kinds[column] = _KINDS[type(prior)]
+    return matrix, location, kinds
 
 
 def resolve_prior(given: Any, dataset: Dataset) -> Prior:
-    """`given` is None, a prior, or a dict by submodel of either of those or of a dict by term."""
+    """`given` is None, a prior, or a dict by submodel whose values are either of those or a dict by term."""
+    from scipy.linalg import block_diag
+
     schema = dataset.schema
-    for submodel in given if isinstance(given, Mapping) else ():
-        require_choice("submodel", submodel, [*schema.terms, "*", *["random"] * bool(schema.effects)])
-    chosen = [prior for index in range(len(schema.terms)) for prior in _per_column(given, dataset, index)]
-    size, start = sum(schema.sizes), 0
-    matrix, location, kinds = np.zeros((size, size)), np.zeros(size), np.zeros(size, np.int32)
-    for index, terms in enumerate(schema.sizes):
-        standardising, is_intercept = _standardising(dataset, index)
-        centre, unit = natural_scale(dataset, index)
-        for column, prior in enumerate(chosen[start : start + terms]):
-            row, at = standardising[column] / unit, start + column
-            if isinstance(prior, priors.Normal | priors.Laplace):
-                row, location[at] = np.eye(terms)[column], getattr(prior, "mean", 0.0) / prior.scale
-            elif prior is None or is_intercept[column]:
-                prior, location[at] = priors.Normal(_WEAK), is_intercept[column] * centre / unit / _WEAK
-            matrix[at, start : start + terms], kinds[at] = row / prior.scale, _KINDS[type(prior)]
-        start += terms
-    horseshoes = np.repeat(np.eye(len(schema.sizes)), schema.sizes, axis=1) * (kinds == Kind.HORSESHOE)
-    return Prior(matrix @ dataset.basis, location, kinds, horseshoes)
+    known = [*schema.terms, "*", "random"] if schema.effects else [*schema.terms, "*"]
+    if isinstance(given, Mapping):
+        for submodel in given:
+            require_choice("submodel", submodel, known)
+    parts = [_of_submodel(given, dataset, index) for index in range(len(schema.terms))]
+    matrices, locations, kinds = zip(*parts, strict=True)
+    kind = np.concatenate(kinds)
+    in_submodel = np.repeat(np.eye(len(schema.sizes)), schema.sizes, axis=1)
+    horseshoes = np.where(kind == Kind.HORSESHOE, in_submodel, 0.0)
+    return Prior(block_diag(*matrices) @ dataset.basis, np.concatenate(locations), kind, horseshoes)
+
+
+def sd_prior_scale(given: Any) -> float | None:
+    """Return the scale of the half-normal prior on the random effects' standard deviations, if the user chose one."""
+    prior = given.get("random") if isinstance(given, Mapping) else None
+    if isinstance(prior, Mapping):
+        prior = prior.get("*", prior)
+    if prior is None:
+        return None
+    if not (isinstance(prior, priors.Normal) and prior.mean == 0):
+        raise DataError("The prior for 'random' must be bj.Normal(scale), which is half-normal on each deviation.")
+    return prior.scale
 
 
 def describe_prior(given: Any) -> str:

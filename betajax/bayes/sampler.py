@@ -1,169 +1,199 @@
-"""Many chains on all cores: dispersed starts, warm-up, then draws in rounds. Adaptation stops with warm-up."""
+"""The sampler for a model without random effects: where its chains start, what guides them, and its warm-up."""
 
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
-from betajax.bayes.modes import Modes, Target, expansion_at
-from betajax.bayes.moves import Chain, Kernel, Move, Randomness, Round, run_round
-from betajax.bayes.prior_density import ScaleNoise
+from betajax.bayes.chains import Chains, NoiseNeeds, Plan, Report, Tuning
+from betajax.bayes.modes import Modes, expansion_at, logliks
+from betajax.bayes.moves import BlockTransition, Data, Move, Setting, State, block_masks, guide_at_mode
 from betajax.bayes.schedule import NEAR_NORMAL, plan_schedule
+from betajax.bayes.target import Target
+from betajax.bayes.variational import maximize_bound
+from betajax.runtime.backend import stacked
 from betajax.runtime.devices import is_one_cpu
-from betajax.runtime.threads import core_count, map_on_cores
 
-_MOST_LANES = 16
-_LONGEST_ROUND = 125
-_ROWS_PER_ROUND = 2e7  # per chain, which keeps a round to seconds, so that progress shows and Ctrl-C works
-_COSTLY_ROW = 30  # in ordinary rows
-_WARMUP_ROUND = 20
-_WARMUP_ROUNDS = 3
-_EXTRA_WARMUP_ROUNDS = 16  # when the posterior is far from normal
-_TARGET_RATES = {Move.RANDOM_WALK: 0.3, Move.HAMILTONIAN: 0.85}
-_TRAJECTORY, _MOST_LEAPS = math.pi / 2, 48
-_DISPERSION = 2.0
-_LEAST_SHARE = 0.2  # of proposals, spread evenly over the modes
+_ROWS_PER_SEGMENT = 2e7  # This counts one chain's evaluations.
+_PILOT_ROUNDS = 3
+_PILOT_ITERATIONS = 15  # Each round of warm-up makes this many, and then tunes the step sizes.
+_EXTRA_ROUNDS = 16  # These follow when the posterior is far from normal.
+_EXTRA_ITERATIONS = 20
+_FINE_TUNING_FROM = 12  # This and the next count extra rounds.
+_RECENTRING_AFTER = (1, 9)
+_VARIATIONAL_EVALUATIONS = 3
+_TRAJECTORY = math.pi / 2
+_MOST_LEAPFROG_STEPS = 48
+_DISPERSION = 2.0  # Starts lie this many of the guide's standard deviations from a mode.
+_EVEN_SHARE = 0.2  # This share of proposals is divided evenly among the modes.
+_CHEAP_MOVES = {Move.JUMP, Move.INDEPENDENCE, Move.RANDOM_WALK}  # Every program holds them, so schedules can share it.
+_HOST_SECONDS_PER_STEP = 2e-4
+_HOST_SECONDS_PER_PIVOT = 4e-5  # A step that factorises each chain's precision takes this for every parameter.
 
 
-class Sampler:
-    def __init__(self, target: Target, modes: Modes, proposal: str, chains: int, seed: int, devices: list[Any]) -> None:
-        self._target, self._proposal = target, proposal
-        self._modes = modes._replace(share=(1 - _LEAST_SHARE) * modes.share + _LEAST_SHARE / len(modes.share))
-        # Each chain has a stream of its own, so the draws do not depend on how chains are grouped.
-        self._shared, *self._generators = np.random.default_rng(seed).spawn(chains + 1)
-        on_cpu = devices[0].platform == "cpu"
-        groups = max(-(-chains // _MOST_LANES), core_count()) if on_cpu else len(devices)
-        lanes = -(-chains // groups)
-        self._groups = [np.minimum(np.arange(first, first + lanes), chains - 1) for first in range(0, chains, lanes)]
-        rows = target.data.trimmed() if on_cpu else target.data.rows._replace(used=None)
-        with jax.enable_x64(True):
-            self._rows = [rows] if is_one_cpu(devices) else [jax.device_put(rows, device) for device in devices]
+def _first_tuning(sizes: tuple[int, ...]) -> Tuning:
+    """A move's number is its place in a flattened table of moves by blocks."""
+    block_sizes = np.array([*sizes, sum(sizes)])
+    shape = (len(Move), len(block_sizes))
+    tuning = Tuning(np.ones(shape), np.full(shape, np.nan), np.full(shape, np.inf))
+    tuning.step_sizes[Move.RANDOM_WALK] = 2.4 / np.sqrt(block_sizes)
+    tuning.target_rates[Move.RANDOM_WALK] = 0.3
+    tuning.step_sizes[Move.HAMILTONIAN] = 0.5
+    tuning.target_rates[Move.HAMILTONIAN] = 0.85
+    tuning.largest_steps[Move.HAMILTONIAN] = _TRAJECTORY
+    return Tuning(*(table.ravel() for table in tuning))
 
-        sizes = [*target.data.rows.sizes, sum(target.data.rows.sizes)]
-        self._steps = np.ones((len(Move), len(sizes)))
-        self._steps[Move.RANDOM_WALK], self._steps[Move.HAMILTONIAN] = 2.4 / np.sqrt(sizes), 0.5
-        self._accepted, self._tried = np.zeros((2, *self._steps.shape))
-        self._iteration = 0
+
+def _refined(target: Target, modes: Modes) -> Modes:
+    """Take a few variational steps from a lone mode. They move the guide to the posterior's mean, if it is skewed."""
+    if len(modes.share) > 1 or not target.prior.is_normal:
+        return modes
+    precision = modes.curvature[0] + target.prior.precision()
+    found = maximize_bound(target, modes.point[0], precision, most_evaluations=_VARIATIONAL_EVALUATIONS)
+    return Modes.of_gaussian(target, found.gaussian.mean, found.precision)
+
+
+class Sampler(Chains):
+    """Its draws are whitened coefficients."""
+
+    _transition: BlockTransition
+    _segment_capacity = 250
+    _compile_seconds = 2.5
+
+    def __init__(
+        self, target: Target, modes: Modes, proposal: str, submodels: Sequence[str], chains: int, seed: int
+    ) -> None:
+        super().__init__(target, chains, seed)
+        self._proposal = proposal
+        self._block_names = [*submodels, "all"]
+        self._host_rows = target.data.on_host()
+        self._device_rows: dict[int, Any] = {}
+        self._use_modes(modes._replace(share=(1 - _EVEN_SHARE) * modes.share + _EVEN_SHARE / len(modes.share)))
         self._use_schedule(NEAR_NORMAL if target.prior.is_normal else 0.0)
-        starts = [self._dispersed(chain % len(modes.share), one) for chain, one in enumerate(self._generators)]
-        scales = jax.tree.map(lambda values: np.tile(values, (chains, 1)), target.prior.unit_scales())
-        self._chains = Chain(np.array(starts), scales)
+        self._start(_first_tuning(target.data.rows.sizes))
+        found = logliks(target.family, target.rows_for("logliks", chains), self._states.point)
+        self._states = self._states._replace(loglik=np.where(np.isfinite(found), found, -np.inf))
+        self._use_modes(_refined(target, self._modes))
 
-    def _dispersed(self, mode: int, generator: np.random.Generator) -> np.ndarray:
-        factor = np.linalg.cholesky(self._modes.curvature[mode] + self._target.prior.precision())
-        step = np.linalg.solve(factor.T, generator.normal(size=len(factor)))
-        # No start moves the predictors by more than about one unit of the data's own information.
-        moved = step @ self._modes.curvature[mode] @ step / self._target.total_weight
-        return self._modes.point[mode] + step * min(_DISPERSION, 1 / math.sqrt(max(moved, 1e-300)))
+    def _use_modes(self, modes: Modes) -> None:
+        prior = self._target.prior
+        self._modes = modes
+        self._guides = None
+        if prior.is_normal:
+            masks = block_masks(self._host_rows.sizes)
+            by_mode = [[guide_at_mode(modes, prior, mode, mask) for mask in masks] for mode in range(len(modes.share))]
+            self._guides = stacked([stacked(by_block) for by_block in by_mode])
 
     def _use_schedule(self, jump_rate: float) -> None:
-        self._near_normal = jump_rate >= NEAR_NORMAL
+        self._is_near_normal = jump_rate >= NEAR_NORMAL
         self._schedule = plan_schedule(self._target, self._proposal, len(self._modes.share) > 1, jump_rate)
-        used = {move for move, _ in self._schedule.always + self._schedule.in_turn}
-        moves = sorted(used | {Move.JUMP, Move.INDEPENDENCE, Move.RANDOM_WALK})  # the cheap ones share one program
-        self._kernel = Kernel(self._target.family, tuple(moves), not self._target.prior.is_normal)
-        self._slot_capacity = len(self._target.data.rows.sizes) + 3 + self._target.family.is_linear_normal
+        self._steps_per_iteration = self._schedule.steps_per_iteration
+        self._transition = BlockTransition(self._target.family, tuple(sorted(self._schedule.moves | _CHEAP_MOVES)))
 
-    def _randomness(self, chains: np.ndarray, length: int) -> Randomness:
-        prior, slots = self._target.prior, self._schedule.slots
-        size, submodels, weight = len(prior.kind), len(prior.horseshoes), self._target.total_weight
+    def _starting_state(self, chain: int, generator: np.random.Generator) -> State:
+        prior = self._target.prior
+        mode = chain % len(self._modes.share)
+        curvature = self._modes.curvature[mode]
+        factor = np.linalg.cholesky(curvature + prior.precision())
+        step = np.linalg.solve(factor.T, generator.normal(size=len(factor)))
+        # No start moves the predictors by more than about one unit of the data's own information.
+        squared_distance = step @ curvature @ step / self._target.total_weight
+        scale = min(_DISPERSION, 1 / math.sqrt(max(squared_distance, 1e-300)))
+        return State(self._modes.point[mode] + scale * step, -np.inf, prior.unit_scales())
 
-        def drawn(draw: Callable[[np.random.Generator, Any], Any], *shape: int, padded: bool = False) -> np.ndarray:
-            values = np.zeros((len(chains), _LONGEST_ROUND, *((self._slot_capacity, *shape[1:]) if padded else shape)))
-            for lane, chain in enumerate(dict.fromkeys(chains.tolist())):
-                values[lane, :length][:, *map(slice, shape)] = draw(self._generators[chain], (length, *shape))
-            return values
+    def _rows_on_device(self, devices: list[jax.Device], index: int) -> Any:
+        data = self._target.data
+        rows = data.trimmed() if devices[0].platform == "cpu" else data.rows._replace(used=None)
+        if is_one_cpu(devices):
+            return rows
+        with jax.enable_x64(True):
+            return jax.device_put(rows, devices[index])
 
-        scales = None
-        if self._kernel.hierarchical:
-            scales = ScaleNoise(
-                drawn(np.random.Generator.standard_exponential, 2, size),
-                drawn(np.random.Generator.standard_normal, size),
-                drawn(np.random.Generator.standard_exponential, submodels),
-                drawn(lambda one, shape: one.gamma((prior.horseshoes.sum(axis=1) + 1) / 2, size=shape), submodels),
-            )
-        return Randomness(
-            drawn(np.random.Generator.standard_normal, slots, size, padded=True),
-            drawn(np.random.Generator.random, slots, 5, padded=True),
-            drawn(lambda one, shape: one.chisquare(weight, shape)),
-            scales,
+    def _data(self, device: int) -> Data:
+        if self._devices is not None and device not in self._device_rows:
+            self._device_rows[device] = self._rows_on_device(self._devices, device)
+        rows = self._host_rows if self._devices is None else self._device_rows[device]
+        return Data(rows, self._target.prior, self._modes, self._guides)
+
+    def _number(self, move: Any, block: Any) -> Any:
+        return move * len(self._block_names) + block
+
+    def _joint_number(self, move: Move) -> int:
+        return self._number(move, len(self._block_names) - 1)
+
+    def _leapfrog_steps(self) -> int:
+        step_size = self._tuning.step_sizes[self._joint_number(Move.HAMILTONIAN)]
+        return min(math.ceil(_TRAJECTORY / step_size), _MOST_LEAPFROG_STEPS)
+
+    def _plan(self, iterations: int) -> Plan:
+        moves, blocks = self._schedule.steps(self._iteration, iterations)
+        numbers = self._number(moves, blocks)
+        settings = Setting(
+            branch=np.searchsorted(self._transition.moves, moves).astype(np.int32),
+            block=blocks,
+            mode=self._plan_generator.choice(len(self._modes.share), len(moves), p=self._modes.share),
+            step_size=self._tuning.step_sizes[numbers],
+            leapfrog_steps=np.full(len(moves), self._leapfrog_steps(), np.int32),
         )
+        return Plan(len(moves), numbers, settings)
 
-    def _round(self, length: int) -> np.ndarray:
-        kernel, count, slots = self._kernel, len(self._generators), self._schedule.slots
-        moves, blocks = np.moveaxis(self._schedule.at(self._iteration + np.arange(length)), -1, 0)
-        schedule = np.zeros((_LONGEST_ROUND, self._slot_capacity, 3), np.int32)
-        guiding = self._shared.choice(len(self._modes.share), moves.shape, p=self._modes.share)
-        schedule[:length, :slots] = np.stack([np.searchsorted(kernel.moves, moves), blocks, guiding], axis=-1)
-        leaps = min(math.ceil(_TRAJECTORY / self._steps[Move.HAMILTONIAN, -1]), _MOST_LEAPS)
-        plan = Round(np.int32(length), np.int32(slots), schedule, self._steps[list(kernel.moves)], np.int32(leaps))
+    def _noise_needs(self) -> NoiseNeeds:
+        return self._transition.noise_needs(self._target.prior, self._target.total_weight)
 
-        def run_group(index: int) -> Any:
-            chains, rows = self._groups[index], self._rows[index % len(self._rows)]
-            state = jax.tree.map(lambda values: values[chains], self._chains)
-            result = run_round(
-                kernel, rows, self._target.prior, self._modes, plan, state, self._randomness(chains, length)
-            )
-            return jax.tree.map(np.asarray, result)
+    def _evaluations(self) -> int:
+        """Count one chain's evaluations of the likelihood in an iteration."""
+        extra = {Move.HAMILTONIAN: self._leapfrog_steps(), Move.EXACT_NORMAL: 1, Move.INVERSE_GAMMA: 1}
+        return self._steps_per_iteration + sum(extra.get(step.move, 0) for step in self._schedule.always)
 
-        parts = map_on_cores(run_group, range(len(self._groups)))
-        self._chains, draws, accepted = jax.tree.map(lambda *values: np.concatenate(values)[:count], *parts)
-        self._accepted[list(kernel.moves)] += accepted.sum(axis=0)
-        np.add.at(self._tried, (moves, blocks), count)
-        self._iteration += length
-        return draws[:, :length]
+    def _segment_iterations(self) -> int:
+        return int(_ROWS_PER_SEGMENT / (self._target.row_cost * self._evaluations()))
 
-    def draw(self, count: int, report: Callable[[int], None] = lambda _: None) -> np.ndarray:
-        """(chains, count, parameters), in whitened coordinates."""
-        cost = self._target.data.layout.count_rows * (self._schedule.slots + 20 * (not self._near_normal))
-        cost *= _COSTLY_ROW if self._target.family.is_costly else 1
-        longest = int(np.clip(_ROWS_PER_ROUND / cost, 1, _LONGEST_ROUND))
-        parts = []
-        for done in range(0, count, longest):
-            parts.append(self._round(min(longest, count - done)))
-            report(parts[-1].shape[1])
-        return np.concatenate(parts, axis=1)
+    def _host_seconds(self) -> float:
+        seconds = self._evaluations() * (_HOST_SECONDS_PER_STEP + self._target.host_seconds(len(self._generators)))
+        factorising = [step for step in self._schedule.always if self._guides is None or step.move is Move.EXACT_NORMAL]
+        return seconds + len(factorising) * _HOST_SECONDS_PER_PIVOT * sum(self._host_rows.sizes)
 
-    def acceptance(self) -> dict[tuple[Move, int], float]:
-        """By move and block, since warm-up or its last round."""
-        return {(Move(m), int(b)): float(self._accepted[m, b] / self._tried[m, b]) for m, b in np.argwhere(self._tried)}
+    def _program_name(self) -> Hashable:
+        return "sample", self._target.prior.is_normal, len(self._modes.share)
 
-    def _adapt(self, gain: float) -> tuple[np.ndarray, float]:
-        """One round of warm-up. Returns its draws and the joint independence move's acceptance rate."""
-        draws, rates = self.draw(_WARMUP_ROUND), self.acceptance()
-        for (move, block), rate in rates.items():
-            if move in _TARGET_RATES:
-                self._steps[move, block] *= math.exp(gain * (rate - _TARGET_RATES[move]))
-        self._steps[Move.HAMILTONIAN] = np.minimum(self._steps[Move.HAMILTONIAN], _TRAJECTORY)
-        self._accepted[:], self._tried[:] = 0, 0
-        return draws, rates.get((Move.JUMP, self._steps.shape[1] - 1), 1.0)
+    def acceptance(self) -> dict[str, float]:
+        rates = {}
+        for (move, block), rate in zip(itertools.product(Move, self._block_names), self._rates(), strict=True):
+            if move is not Move.PRIOR_SCALES and not np.isnan(rate):
+                rates[f"{move.name.lower().replace('_', ' ')} ({block})"] = float(rate)
+        return rates
 
     def _recentre(self, draws: np.ndarray) -> None:
         """Guide the proposals by where the chains are, when the mode has proved a poor guide."""
-        points, prior = draws.reshape(-1, draws.shape[-1]), self._target.prior
+        points = draws.reshape(-1, draws.shape[-1])
         mean = points.mean(axis=0)
-        moved = np.count_nonzero(np.diff(draws, axis=1).all(axis=-1))
-        if prior.is_normal and moved > 100 * len(mean):
-            curvature = np.linalg.inv(np.atleast_2d(np.cov(points.T))) - prior.precision()
-            self._modes = Modes.single(mean, curvature, -prior.gradient(mean))
+        fresh_draws = np.count_nonzero(np.diff(draws, axis=1).all(axis=-1))
+        if self._target.prior.is_normal and fresh_draws > 100 * len(mean):
+            self._use_modes(Modes.of_gaussian(self._target, mean, np.linalg.inv(np.atleast_2d(np.cov(points.T)))))
         else:
-            self._modes = expansion_at(self._target, mean) or self._modes
+            self._use_modes(expansion_at(self._target, mean) or self._modes)
 
-    def warm_up(self, report: Callable[[int], None]) -> int:
-        """Returns the number of iterations."""
-        for _ in range(_WARMUP_ROUNDS):
-            _, rate = self._adapt(gain=2.0)
-            report(_WARMUP_ROUND)
-        if self._proposal == "auto" and self._near_normal:
-            self._use_schedule(rate)
-        if self._proposal == "random-walk" or not self._near_normal:
-            recent = []
-            for index in range(1, _EXTRA_WARMUP_ROUNDS + 1):
-                recent.append(self._adapt(gain=2.0 if index <= 12 else 1.0)[0])
-                report(_WARMUP_ROUND)
-                if index in (2, 10) and len(self._modes.share) == 1 and not self._near_normal:
-                    self._recentre(np.concatenate(recent, axis=1))
-                    recent = []
-        return self._iteration
+    def warm_up(self, draws: int, report: Report) -> None:
+        # If the pilot finds the posterior almost normal, each draw will take one step.
+        is_exploring = self._proposal == "auto" and self._is_near_normal
+        pilot = _PILOT_ROUNDS * _PILOT_ITERATIONS
+        self.choose_route(pilot + (draws // self._steps_per_iteration if is_exploring else draws))
+        for _ in range(_PILOT_ROUNDS):
+            _, rates = self._tune(_PILOT_ITERATIONS, 2.0, report)
+        if is_exploring:
+            self._use_schedule(rates[self._joint_number(Move.JUMP)])
+            if self._steps_per_iteration > 1:
+                self.choose_route(draws)
+        if self._proposal == "random-walk" or not self._is_near_normal:
+            self._warm_up_further(report)
+
+    def _warm_up_further(self, report: Report) -> None:
+        recent = []
+        for number in range(_EXTRA_ROUNDS):
+            recent.append(self._tune(_EXTRA_ITERATIONS, 2.0 if number < _FINE_TUNING_FROM else 1.0, report)[0])
+            if number in _RECENTRING_AFTER and len(self._modes.share) == 1 and not self._is_near_normal:
+                self._recentre(np.concatenate(recent, axis=1))
+                recent = []

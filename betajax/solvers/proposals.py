@@ -1,106 +1,151 @@
 """Metropolis–Hastings proposals for a block of parameters. They see a density and a Gaussian guide, never a model.
 
-Each returns the proposed point and the log of q(current | proposed) / q(proposed | current). Randomness is passed in.
+Their randomness is passed in. They work on NumPy and JAX arrays alike, and on the host chains are leading axes.
 """
 
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 
-_HEAVY_SHARE = 0.12  # of independence proposals come from a t, so that the tails are covered
+from betajax.runtime.backend import cholesky, choose, dot, namespace, per_model, solve_triangular, vector_times
+from betajax.runtime.loops import repeat
+
+UNIFORMS = 4  # A proposal takes this many uniform numbers.
+_HEAVY_SHARE = 0.12  # This share of independence proposals comes from Student's t, which covers the tails.
 _HEAVY_DF = 4
 
 
 class Noise(NamedTuple):
-    normal: Array  # one per parameter
-    uniform: Array  # four
+    """The random numbers for one proposal."""
+
+    normal: Any  # There is one for each parameter.
+    uniform: Any
+
+
+class Proposal(NamedTuple):
+    point: Any
+    log_ratio: Any  # This is ln q(current | proposed) - ln q(proposed | current).
 
 
 class Guide(NamedTuple):
-    """A Gaussian approximation, as one block of parameters sees it given the others."""
+    """A Gaussian approximation, as one block of parameters sees it given the others.
 
-    centre: Array
-    colour: Array  # takes a standard normal vector to a step within the block
-    whiten: Array  # takes a deviation from the centre to the block's standard normal coordinates
-    mask: Array  # 1 within the block
-    log_volume: Array
+    A point's position is its block in the coordinates that make the guide a standard normal.
+    """
+
+    root: Any  # A change of position, times this matrix, is a change of point.
+    whitening: Any  # A point times this matrix, less `origin`, is its position.
+    origin: Any
+    mask: Any  # It is 1 within the block and 0 elsewhere.
+    log_volume: Any
 
     @classmethod
-    def of(cls, centre: Array, precision: Array, mask: Array) -> "Guide":
-        factor = lax.linalg.cholesky(precision * mask * mask[:, None] + jnp.diag(1 - mask))
-        inverse = lax.linalg.triangular_solve(factor, jnp.diag(mask), left_side=True, lower=True)
-        return cls(centre, inverse.T, inverse @ precision, mask, -jnp.sum(jnp.log(factor.diagonal())))
+    def of(cls, precision: Any, linear_term: Any, mask: Any) -> "Guide":
+        """Make the guide whose log-density is linear_term·θ - ½ θᵀ precision θ, up to a constant."""
+        xp = namespace(precision, mask)
+        factor = cholesky(precision * mask * mask[:, None] + xp.diag(1 - mask))
+        root = solve_triangular(factor, xp.diag(mask))
+        log_volume = -xp.log(factor.diagonal(axis1=-2, axis2=-1)).sum(axis=-1)
+        return cls(root, precision @ root.mT, vector_times(linear_term, root.mT), mask, log_volume)
 
-    def position(self, point: Array) -> Array:
-        return self.whiten @ (point - self.centre)
+    def position(self, point: Any) -> Any:
+        return vector_times(point, self.whitening) - self.origin
 
+    def moved(self, point: Any, change: Any) -> Any:
+        """Return the point after its position has changed by that much."""
+        return point + vector_times(change, self.root)
 
-def _heavy_tailed(mask: Array, noise: Noise) -> Array:
-    chi_square = -2 * jnp.log(noise.uniform[0] * noise.uniform[1])  # with four degrees of freedom
-    return mask * noise.normal * jnp.where(noise.uniform[2] < _HEAVY_SHARE, jnp.sqrt(_HEAVY_DF / chi_square), 1.0)
-
-
-def _log_heavy_tailed(position: Array, size: Array) -> Array:
-    """Up to a constant that depends on the block's size alone."""
-    square, half = jnp.sum(position**2, axis=-1), size / 2
-    # With four degrees of freedom, Γ(2 + size/2) / Γ(2) × (2/4)^(size/2) relates the two normalising constants.
-    sizes = np.arange(position.shape[-1] + 1)
-    constants = np.array([math.lgamma(_HEAVY_DF / 2 + count / 2) - count / 2 * math.log(2) for count in sizes])
-    student = jnp.asarray(constants)[size.astype(int)] - (_HEAVY_DF / 2 + half) * jnp.log(1 + square / _HEAVY_DF)
-    return jnp.logaddexp(math.log(1 - _HEAVY_SHARE) - square / 2, math.log(_HEAVY_SHARE) + student)
+    def slope_in_position(self, gradient: Any) -> Any:
+        return vector_times(gradient, self.root.mT)
 
 
-def random_walk(point: Array, guide: Guide, scale: Array, noise: Noise) -> tuple[Array, Array]:
-    return point + scale * guide.colour @ noise.normal, jnp.zeros(())
+def _heavy_tailed(noise: Noise) -> Any:
+    """Draw from the mixture of a standard normal and Student's t."""
+    xp = namespace(noise.uniform)
+    chi_square = -2 * xp.log(noise.uniform[..., 0] * noise.uniform[..., 1])  # It has four degrees of freedom.
+    scale = xp.where(noise.uniform[..., 2] < _HEAVY_SHARE, xp.sqrt(_HEAVY_DF / chi_square), 1.0)
+    return per_model(scale) * noise.normal
 
 
-def independence(point: Array, guide: Guide, noise: Noise) -> tuple[Array, Array]:
-    old, new = guide.position(point), _heavy_tailed(guide.mask, noise)
-    densities = _log_heavy_tailed(jnp.stack([old, new]), jnp.sum(guide.mask))
-    return point + guide.colour @ (new - old), densities[0] - densities[1]
+@functools.lru_cache(maxsize=16)
+def _student_constants(most: int) -> np.ndarray:
+    """Return, by dimension, the log of the t's normalising constant over the normal's, with their shares."""
+    halves = np.arange(most + 1) / 2
+    log_gammas = np.array([math.lgamma(_HEAVY_DF / 2 + half) - math.lgamma(_HEAVY_DF / 2) for half in halves])
+    return log_gammas - halves * math.log(_HEAVY_DF / 2) + math.log(_HEAVY_SHARE / (1 - _HEAVY_SHARE))
 
 
-def jump(point: Array, guides: Guide, shares: Array, noise: Noise) -> tuple[Array, Array]:
-    """All parameters at once, from a mixture with a heavy-tailed part at each mode. `guides` has an axis of modes."""
-    chosen = jnp.sum(jnp.cumsum(shares)[:-1] < noise.uniform[3])
-    candidates = guides.centre + guides.colour @ _heavy_tailed(guides.mask[0], noise)
-    proposed = candidates[chosen] if len(shares) > 1 else candidates[0]
-    positions = jax.vmap(lambda at: jax.vmap(Guide.position, (0, None))(guides, at))(jnp.stack([point, proposed]))
-    parts = _log_heavy_tailed(positions, jnp.asarray(len(point), float))
-    densities = (
-        jax.nn.logsumexp(parts + jnp.log(shares) - guides.log_volume, axis=1) if len(shares) > 1 else parts[:, 0]
-    )
-    return proposed, densities[0] - densities[1]
+def _log_heavy_tailed(position: Any, size: Any) -> Any:
+    """Return that mixture's log-density in `size` dimensions, up to a constant."""
+    xp = namespace(position)
+    square = dot(position, position)
+    constant = xp.asarray(_student_constants(position.shape[-1]))[size]
+    student = constant - (_HEAVY_DF + size) / 2 * xp.log1p(square / _HEAVY_DF)
+    return xp.logaddexp(-square / 2, student)
+
+
+def random_walk(point: Any, guide: Guide, step_size: Any, noise: Noise) -> Proposal:
+    """Step from the current point, in the shape of the guide."""
+    return Proposal(guide.moved(point, step_size * noise.normal), namespace(point).zeros(point.shape[:-1]))
+
+
+def independence(point: Any, guide: Guide, noise: Noise) -> Proposal:
+    """Draw the block afresh from the guide, with heavier tails."""
+    old = guide.position(point)
+    new = guide.mask * _heavy_tailed(noise)
+    size = guide.mask.sum().astype(int)
+    return Proposal(guide.moved(point, new - old), _log_heavy_tailed(old, size) - _log_heavy_tailed(new, size))
+
+
+def jump(point: Any, guides: Sequence[Guide], shares: Any, noise: Noise) -> Proposal:
+    """Draw all parameters afresh, from a mixture that has a heavy-tailed part at each mode."""
+    xp = namespace(point)
+    position = _heavy_tailed(noise)
+    proposed = vector_times(position + guides[0].origin, guides[0].root)
+    for mode, guide in enumerate(guides[1:], start=1):
+        is_chosen = noise.uniform[..., 3] > shares[:mode].sum()
+        proposed = choose(is_chosen, vector_times(position + guide.origin, guide.root), proposed)
+
+    def log_density(at: Any) -> Any:
+        parts = [_log_heavy_tailed(guide.position(at), point.shape[-1]) for guide in guides]
+        if len(guides) == 1:
+            return parts[0]
+        weighted = [part + xp.log(shares[mode]) - guides[mode].log_volume for mode, part in enumerate(parts)]
+        return functools.reduce(xp.logaddexp, weighted)
+
+    return Proposal(proposed, log_density(point) - log_density(proposed))
 
 
 def hamiltonian(
-    point: Array, guide: Guide, gradient: Callable[[Array], Array], step: Array, steps: Any, noise: Noise
-) -> tuple[Array, Array]:
-    """Hamiltonian dynamics in which the guide's part is solved exactly, so a near-normal density needs few steps."""
-    origin, momentum = guide.position(point), guide.mask * noise.normal
-    step = step * (0.7 + 0.6 * noise.uniform[0])
+    point: Any, guide: Guide, gradient: Callable[[Any], Any], step_size: Any, leapfrog_steps: Any, noise: Noise
+) -> Proposal:
+    """Follow Hamiltonian dynamics. The guide's part is solved exactly, so a near-normal density needs few steps."""
+    xp = namespace(point)
+    first_position = guide.position(point)
+    first_momentum = guide.mask * noise.normal
+    duration = per_model(step_size * (0.7 + 0.6 * noise.uniform[..., 0]))
+    cosine = xp.cos(duration / 2)
+    sine = xp.sin(duration / 2)
 
-    def located(position: Array) -> Array:
-        return point + guide.colour @ (position - origin)
+    def rotate(position: Any, momentum: Any) -> tuple[Any, Any]:
+        return cosine * position + sine * momentum, cosine * momentum - sine * position
 
-    def turn(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        cosine, sine = jnp.cos(step / 2), jnp.sin(step / 2)
-        return cosine * state[0] + sine * state[1], cosine * state[1] - sine * state[0]
+    def leapfrog(state: tuple[Any, Any]) -> tuple[Any, Any]:
+        position, momentum = rotate(*state)
+        force = guide.slope_in_position(gradient(guide.moved(point, position - first_position))) + position
+        return rotate(position, momentum + duration * force)
 
-    def leap(_: Any, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        position, velocity = turn(state)
-        return turn((position, velocity + step * (gradient(located(position)) @ guide.colour + position)))
-
-    position, final = lax.fori_loop(np.int32(0), steps, leap, (origin, momentum))
-    return located(position), 0.5 * (momentum @ momentum - final @ final)
+    position, momentum = repeat(leapfrog, (first_position, first_momentum), leapfrog_steps)
+    log_ratio = 0.5 * (dot(first_momentum, first_momentum) - dot(momentum, momentum))
+    return Proposal(guide.moved(point, position - first_position), log_ratio)
 
 
-def exact_normal(point: Array, guide: Guide, gradient: Array, noise: Noise) -> tuple[Array, Array]:
-    """A draw from the block's conditional, when that is normal with the guide's precision. It is always accepted."""
-    old, new = -gradient @ guide.colour, guide.mask * noise.normal
-    return point + guide.colour @ (new - old), 0.5 * (new @ new - old @ old)
+def exact_normal(point: Any, precision: Any, gradient: Any, mask: Any, noise: Noise) -> Proposal:
+    """Draw from the block's conditional, when that is normal with this precision. The draw is always accepted."""
+    around_point = Guide.of(precision, gradient, mask)
+    old = -around_point.origin
+    new = mask * noise.normal
+    return Proposal(around_point.moved(point, new - old), 0.5 * (dot(new, new) - dot(old, old)))

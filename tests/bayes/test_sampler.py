@@ -8,7 +8,7 @@ from scipy.special import expit, logit, softmax
 
 import betajax as bj
 from bench import calibration
-from betajax.bayes import sampler
+from betajax.bayes import chains
 from tests import simulated
 from tests.shared import hard_cases, hard_table
 
@@ -100,7 +100,7 @@ def test_a_seed_reproduces_a_run_on_any_number_of_cores(monkeypatch):
     assert first.shape == (5, 50, 5)
     assert_array_equal(model.sample(chains=5, draws=50, seed=3).params, first)
     assert not np.allclose(model.sample(chains=5, draws=50, seed=4).params, first)
-    monkeypatch.setattr(sampler, "core_count", lambda: 1)
+    monkeypatch.setattr(chains, "core_count", lambda: 1)
     assert_allclose(model.sample(chains=5, draws=50, seed=3).params, first, atol=1e-8)
 
 
