@@ -22,7 +22,13 @@ class Columns(NamedTuple):
     """Places among a matrix's columns."""
 
     label: int | None
-    values: Sequence[int]
+    values: Sequence[int]  # a range, if only a first column of labels is left out
+
+    @classmethod
+    def without(cls, label: int | None, left_out: set[int], width: int) -> "Columns":
+        if not left_out and not label:
+            return cls(label, range(0 if label is None else 1, width))
+        return cls(label, [place for place in range(width) if place != label and place not in left_out])
 
 
 def choose_columns(names: Sequence[Any], peek: Peek, samples: Samples, has_header: bool = True) -> Columns:
@@ -32,16 +38,14 @@ def choose_columns(names: Sequence[Any], peek: Peek, samples: Samples, has_heade
         label = None if 0 in own else 0
         others = [place for place in range(1, len(names)) if place not in own]
         companions = _companions(names, own, others)
-        left_out = {label, *(place for place in others if place in companions or _holds_words(peek(place)))}
-        return Columns(label, [place for place in range(len(names)) if place not in left_out])
+        left_out = {place for place in others if place in companions or _holds_words(peek(place))}
+        return Columns.without(label, left_out, len(names))
 
     label = _design_column(names, samples) if has_header else None
     if label is None and names and _labels_rows(names, peek, samples, has_header):
         label = 0
-    places = range(int(label == 0), len(names))
-    if label or (names and names[-1] == "" and not any(peek(len(names) - 1))):  # a separator may end every line
-        return Columns(label, [place for place in places if place != label and (names[place] or any(peek(place)))])
-    return Columns(label, places)
+    unnamed = (place for place, name in enumerate(names) if name == "")  # a separator may end every line
+    return Columns.without(label, {place for place in unnamed if place and not any(peek(place))}, len(names))
 
 
 def _sample_columns(names: Sequence[Any], samples: Samples) -> set[int]:

@@ -167,7 +167,7 @@ def _text_blocks(opened: Opened, samples: Samples, options: FileOptions) -> Iter
     names = pd.Index([layout.names[place] for place in columns.values])
     filler = f"{layout.separator} \n\x1a"
     filled = (line for line in opened.lines() if line.lstrip(filler) and not line.startswith(GEO_END))
-    for lines in _in_blocks(_without_skipped(filled, options)):
+    for lines in _in_blocks(_without_skipped(filled, options) if options.skip_rows else filled):
         labels, rows = _labels_and_values(lines, columns, opened)
         label_name = layout.names[columns.label] if columns.label is not None and layout.has_header else None
         yield LabelledMatrix(

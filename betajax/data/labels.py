@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import itertools
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -45,7 +46,8 @@ def _plain_levels(distinct: Any) -> list[Any]:
     dtype = getattr(distinct.dtype, "numpy_dtype", distinct.dtype)
     if dtype.kind == "f":
         return list(map(plain_level, np.asarray(distinct, dtype)))
-    return distinct.tolist() if dtype.kind in "biu" else list(map(plain_level, pd.Index(distinct, object).tolist()))
+    levels = pd.Index(distinct).tolist() if dtype.kind in "mM" else distinct.tolist()
+    return levels if dtype.kind in "biu" else [level if type(level) is int else plain_level(level) for level in levels]
 
 
 def as_labels(values: Any, decimal_mark: str | None = None, keep_fractions: bool = False) -> pd.Categorical:
@@ -56,7 +58,7 @@ def as_labels(values: Any, decimal_mark: str | None = None, keep_fractions: bool
     """
     if isinstance(values.dtype, pd.CategoricalDtype):
         return pd.Categorical(values, copy=True)
-    codes, distinct = pd.factorize(values)
+    codes, distinct = pd.factorize(np.asarray(values) if isinstance(values.dtype, np.dtype) else values.array)
     levels = _plain_levels(distinct)
     kinds = set(map(type, levels))
     if decimal_mark is not None:
@@ -118,7 +120,8 @@ def group_rows(values: Any) -> Groups:
         codes, distinct = pd.factorize(np.asarray(values), sort=True, use_na_sentinel=False)
         return Groups(_plain_levels(distinct), codes)
     used = np.bincount(values.codes, minlength=len(values.categories)) > 0
-    return Groups(_plain_levels(values.categories[used]), (np.cumsum(used) - 1)[values.codes])
+    levels = list(itertools.compress(_plain_levels(values.categories), used))
+    return Groups(levels, (np.cumsum(used) - 1)[values.codes])
 
 
 def _meaning(level: Any) -> Any:

@@ -146,6 +146,7 @@ class TextTable:
         body = cells.mark_quoted_missing(opened.body())
         self._content = body.encode()
         self._parsed = self._parse()
+        self._columns = [column for _, column in self._parsed.items()]
         self._unparsed: dict[int, pd.Series] = {}
         if '"' in body and len(self._parsed) <= body.count("\n"):
             _require_no_stray_quote(body, self._layout, self._path)
@@ -155,7 +156,7 @@ class TextTable:
         self.rows = len(kept)
         self._kept = slice(None) if self.rows == len(self._parsed) else kept
         self.names = {
-            place: name for place, name in enumerate(self._layout.names) if name or self._parsed[place].notna().any()
+            place: name for place, name in enumerate(self._layout.names) if name or self._columns[place].notna().any()
         }
 
     def _parse(self, **options: Any) -> pd.DataFrame:
@@ -163,7 +164,7 @@ class TextTable:
 
     def _filled_rows(self) -> np.ndarray:
         """The rows in which something is written, if only NA."""
-        empty = pd.isna(self._parsed[0].array)
+        empty = pd.isna(self._columns[0].array)
         if empty.any():
             empty = self._parsed.isna().to_numpy().all(axis=1)
         if empty.any():
@@ -185,7 +186,7 @@ class TextTable:
 
     def labels(self, place: int) -> np.ndarray:
         """A column's cells as text, with None for a missing one."""
-        column = self._parsed[place]
+        column = self._columns[place]
         if not pd.api.types.is_string_dtype(column):
             self.load([place])
             column = self._unparsed[place]
@@ -193,13 +194,19 @@ class TextTable:
 
     def values(self, place: int) -> np.ndarray:
         """A column as numbers if that is all it holds, and otherwise as labels."""
-        column = self._parsed[place]
+        column = self._columns[place]
         if column.dtype.kind in "biuf":
             return column.to_numpy()[self._kept]
         return self.notation.numbers_or_labels(cells.convert_cells(column, cells.as_label)[self._kept])
 
+    def has_padded_number(self) -> bool:
+        """Whether any cell may start as 007 does. This is much quicker than parsing the text again."""
+        characters = np.frombuffer(b"\n" + self._content, np.uint8)
+        is_digit = (characters >= ord("0")) & (characters <= ord("9"))
+        is_padding = (characters[1:-1] == ord("0")) & is_digit[2:] & ~is_digit[:-2]
+        return bool((characters[:-2][is_padding] != ord(self.notation.decimal)).any())
+
     def last_words(self, count: int) -> list[list[object]]:
         """The last rows of the columns that hold text."""
-        places = [place for place, dtype in enumerate(self._parsed.dtypes) if dtype.kind == "O"]
         last = np.arange(len(self._parsed))[self._kept][-count:]
-        return [self._parsed[place].array[last].tolist() for place in places]
+        return [column.array[last].tolist() for column in self._columns if column.dtype.kind == "O"]

@@ -18,6 +18,7 @@ from betajax.messages.wording import folded
 NUMBERS_AS_TEXT = "betajax.numbers_as_text"
 _PADDED = re.compile(r"0\d")
 _MOST_DECIMALS_IN_A_LABEL = 3
+_VALUES_SEEN = 1000
 _EXACT_WHOLE_NUMBERS = 2**53
 
 
@@ -71,7 +72,11 @@ def open_table(
 def _as_frame(table: TextTable, text_columns: set[str]) -> pd.DataFrame:
     columns = {place: table.values(place) for place in table.names}
     as_text = [place for place, name in table.names.items() if text_columns and folded(name) in text_columns]
-    doubtful = [place for place, values in columns.items() if place not in as_text and _could_be_labels(values)]
+    doubtful = [place for place, values in columns.items() if _could_be_numbered_labels(values)]
+    whole = [place for place, values in columns.items() if values.dtype.kind in "iu"]
+    if whole and table.has_padded_number():
+        doubtful += whole
+    doubtful = [place for place in doubtful if place not in as_text]
     table.load(as_text + doubtful)
     spoilt = [place for place in doubtful if _numbers_spoil(table.labels(place), columns[place])]
     columns |= {place: table.labels(place) for place in as_text + spoilt}
@@ -82,12 +87,14 @@ def _as_frame(table: TextTable, text_columns: set[str]) -> pd.DataFrame:
     return frame
 
 
-def _could_be_labels(values: np.ndarray) -> bool:
+def _could_be_numbered_labels(values: np.ndarray) -> bool:
+    """Whether floats are such as 1.1 and 1.10, which are not negative and have few decimals."""
     if values.dtype.kind != "f":
-        return values.dtype.kind in "iu"
+        return False
+    some = values[:_VALUES_SEEN]
     with np.errstate(all="ignore"):
-        some = values[:1000]
-        return bool(np.allclose(some, some.round(_MOST_DECIMALS_IN_A_LABEL), rtol=1e-14, atol=0, equal_nan=True))
+        has_more_decimals = np.abs(some - some.round(_MOST_DECIMALS_IN_A_LABEL)) > 1e-14 * some
+    return not (has_more_decimals | (some < 0)).any()
 
 
 def _numbers_spoil(labels: np.ndarray, numbers: np.ndarray) -> bool:
