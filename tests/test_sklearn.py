@@ -45,3 +45,8 @@ def test_a_full_one_hot_coding_fits_with_a_warning():
     with pytest.warns(UserWarning, match="combinations of earlier ones"):
         pipeline.fit(FRAME, FRAME["y"])
     assert_allclose(pipeline.predict(FRAME), bj.Model("y ~ g", FRAME).fit().predict())
+
+
+def test_a_sparse_coding_fits_as_the_dense_one():
+    pipeline = make_pipeline(OneHotEncoder(drop="first"), BetaRegressor()).fit(FRAME[["g"]], FRAME["y"])
+    assert_allclose(pipeline.predict(FRAME[["g"]]), bj.Model("y ~ g", FRAME).fit().predict())

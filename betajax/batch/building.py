@@ -12,7 +12,7 @@ from betajax.batch.labelled import LabelledMatrix
 from betajax.batch.matrices import as_labelled
 from betajax.batch.problems import Designs, Grouped, SharedRows
 from betajax.batch.samples import Aligned, Samples, align
-from betajax.core.families import Family
+from betajax.core.families import Family, Support
 from betajax.data import arrays
 from betajax.data.encoding import numbers_of
 from betajax.data.expressions import expression
@@ -36,22 +36,22 @@ class Matching(NamedTuple):
     id_column: str | None = None
     by_position: bool = False
 
-    def samples_of(self, table: Table, formula: str, given: Specification) -> Samples:
+    def samples_of(self, table: Table, formula: str, given: Specification, largest: float | None = None) -> Samples:
         texts = [formula, *(text for text in (*given.submodels.values(), given.weights) if isinstance(text, str))]
         used = {table.spelling(name) for text in texts for name in (text, *names_in(text))}
-        return Samples(table.rows, table.index, table, self.id_column, used)
+        return Samples(table.rows, table.index, table, self.id_column, used, largest)
 
     def aligned(self, source: Any, samples: Samples, options: FileOptions) -> Aligned:
         matrix = as_labelled(source, samples, options)
-        orientation = self.orientation
-        is_square = matrix.values.shape == (samples.count, samples.count)
-        is_unlabelled = matrix.row_labels is None and (matrix.column_labels is None or not samples.identifiers)
-        if orientation == "auto" and is_square and is_unlabelled and not isinstance(source, str | os.PathLike):
-            orientation = "rows"
-        if matrix.row_labels is None and _shares_row_numbers(index_of(source), samples) and orientation != "columns":
+        rows_if_square = matrix.row_labels is None and not isinstance(source, str | os.PathLike)
+        if (
+            matrix.row_labels is None
+            and self.orientation != "columns"
+            and _shares_row_numbers(index_of(source), samples)
+        ):
             matrix = matrix._replace(row_labels=source.index)
             samples = Samples(samples.count, samples.index)
-        aligned = align(matrix, samples, orientation, self.by_position)
+        aligned = align(matrix, samples, self.orientation, self.by_position, rows_if_square)
         if not aligned.count_models:
             raise DataError("The matrix holds no model to fit.")
         return aligned
@@ -120,7 +120,9 @@ def many_responses(responses: Any, formula: str, source: Any, given: Specificati
     table = open_for(formula, source, given, [matching.id_column, *listed])
     weights, weights_name = read_weights(given.weights, table)
     if (columns := _response_columns(responses, table)) is None:
-        aligned = matching.aligned(responses, matching.samples_of(table, formula, given), matrix_options)
+        is_bounded = given.bounds_given or given.family.support is not Support.REAL_LINE
+        samples = matching.samples_of(table, formula, given, given.bounds.high if is_bounded else np.inf)
+        aligned = matching.aligned(responses, samples, matrix_options)
     else:
         values = np.array(list(map(Selection.every_row(table).numbers, columns))).T
         aligned = Aligned(LabelledMatrix(values, None, pd.Index(columns)), np.arange(table.rows))

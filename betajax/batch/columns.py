@@ -12,6 +12,7 @@ from betajax.io.cells import is_word
 
 _NAMES_IDENTIFIERS = re.compile(r"(?i:(.*[\W_])?ids?([\W_].*)?)|.*[a-z](ID|Id)")
 _COLUMNS_SEEN = 10
+_LEAST_ROWS_COUNTED = 3
 _MOST_COLUMNS_PER_SAMPLE = 10
 _MOST_ANNOTATIONS = 100
 
@@ -78,16 +79,10 @@ def _holds_words(cells: list[str]) -> bool:
 def _design_column(names: Sequence[Any], samples: Samples) -> int | None:
     """The column that has the name of the design's identifiers, unless the matrix was cut from the design's table."""
     table = samples.table
-    if table is None:
+    if table is None or (samples.id_column is None and all(str(name) in table for name in names)):
         return None
-    if samples.id_column is None and all(str(name) in table for name in names):
-        return None
-    for identifiers in samples.identifiers:
-        if identifiers.certain and identifiers.column is not None:
-            for spelling in (samples.id_column, identifiers.column):
-                if spelling in names:
-                    return list(names).index(spelling)
-    return None
+    wanted = {found.column.casefold() for found in samples.identifiers if found.certain and found.column}
+    return next((place for place, name in enumerate(names) if str(name).casefold() in wanted), None) if wanted else None
 
 
 def _labels_rows(names: Sequence[Any], peek: Peek, samples: Samples, has_header: bool) -> bool:
@@ -100,10 +95,16 @@ def _labels_rows(names: Sequence[Any], peek: Peek, samples: Samples, has_header:
     if _NAMES_IDENTIFIERS.fullmatch(str(names[0])):
         return True
     numbers = np.array(cells, float)
-    if len(set(cells)) < len(cells) or numbers.max(initial=0) <= 1:
+    if len(set(cells)) < len(cells) or len(cells) < 2:
         return False
-    beside = [cell for place in range(1, min(len(names), _COLUMNS_SEEN)) for cell in peek(place)]
-    has_fractions = any(re.search(r"[.,]\d*[1-9]", cell) for cell in beside)
-    counts_up = len(cells) > 3 and bool((np.diff(numbers) == 1).all())
-    in_design = any(set(cells) <= set(map(str, found.labels)) for found in samples.identifiers if found.certain)
-    return has_fractions or counts_up or in_design
+    if any(set(cells) == set(map(str, found.labels)) for found in samples.identifiers if found.certain):
+        return True
+    if samples.largest_response is None:
+        return False
+    counts_up = len(cells) > _LEAST_ROWS_COUNTED and bool((np.diff(numbers) == 1).all())
+    return counts_up or bool(np.median(numbers) > samples.largest_response and _has_fractions(names, peek))
+
+
+def _has_fractions(names: Sequence[Any], peek: Peek) -> bool:
+    beside = (cell for place in range(1, min(len(names), _COLUMNS_SEEN)) for cell in peek(place))
+    return any(re.search(r"[.,]\d*[1-9]", cell) for cell in beside)

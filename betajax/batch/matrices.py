@@ -165,8 +165,7 @@ def _text_blocks(opened: Opened, samples: Samples, options: FileOptions) -> Iter
 
     columns = choose_columns(layout.names, peek, samples, layout.has_header)
     names = pd.Index([layout.names[place] for place in columns.values])
-    filler = f"{layout.separator} \n\x1a"
-    filled = (line for line in opened.lines() if line.lstrip(filler) and not line.startswith(GEO_END))
+    filled = _filled_lines(opened, keep_empty_rows=columns.label is None)
     for lines in _in_blocks(_without_skipped(filled, options) if options.skip_rows else filled):
         labels, rows = _labels_and_values(lines, columns, opened)
         label_name = layout.names[columns.label] if columns.label is not None and layout.has_header else None
@@ -175,6 +174,20 @@ def _text_blocks(opened: Opened, samples: Samples, options: FileOptions) -> Iter
             None if columns.label is None else pd.Index(labels, name=label_name),
             names if layout.has_header else None,
         )
+
+
+def _filled_lines(opened: Opened, keep_empty_rows: bool) -> Iterator[str]:
+    """Rows with no labels are known by their places, so a row of separators alone counts if others follow it."""
+    separator = opened.layout.separator
+    filler = f"{separator} \n\x1a"
+    empty_rows: list[str] = []
+    for line in opened.lines():
+        if line.lstrip(filler) and not line.startswith(GEO_END):
+            yield from empty_rows
+            empty_rows.clear()
+            yield line
+        elif keep_empty_rows and separator != " " and separator in line:
+            empty_rows.append(line)
 
 
 def _without_skipped(lines: Iterable[str], options: FileOptions) -> Iterator[str]:

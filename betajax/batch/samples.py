@@ -82,6 +82,7 @@ class Samples:
     table: Table | None = None
     id_column: str | None = None
     model_columns: Collection[str] = ()  # the model uses these, so distinct values do not make them identifiers
+    largest_response: float | None = None  # numbers above it are labels; None for a matrix of weights
 
     def in_column(self, name: str, certain: bool = True) -> Identifiers:
         assert self.table is not None
@@ -96,7 +97,8 @@ class Samples:
             return [self.in_column(self.id_column)]
         found = []
         if self.index is not None and not is_default(self.index):
-            found.append(Identifiers(None, _listed(self.index), certain=self.index.dtype.kind == "O"))
+            is_label = self.index.dtype.kind == "O" or self.index.name is not None  # and not what a filter left
+            found.append(Identifiers(None, _listed(self.index), certain=is_label))
         for name in self.table.names if self.table is not None else ():
             if (identifiers := self._if_identifiers(name)) is not None:
                 found.append(identifiers)
@@ -124,8 +126,15 @@ class Samples:
         is_named = isinstance(labels.name, str) and labels.name != "" and self.id_column is None
         if is_named and self.table is not None and labels.name in self.table:
             return [self.in_column(labels.name)]
-        if self.index is not None and is_default(self.index) and labels.dtype.kind in "iu" and self.id_column is None:
-            return [*self.identifiers, Identifiers(None, self.index.tolist(), certain=False)]
+        if (
+            self.index is not None
+            and self.index.dtype.kind in "iu"
+            and labels.dtype.kind in "iu"
+            and self.id_column is None
+        ):
+            columns = [found for found in self.identifiers if found.column is not None]
+            is_label = not is_default(self.index) and not any(found.certain for found in columns)
+            return [*columns, Identifiers(None, self.index.tolist(), certain=is_label or self.index.name is not None)]
         return self.identifiers
 
 
@@ -158,10 +167,11 @@ def _matches(matrix: LabelledMatrix, samples: Samples) -> list[_Match]:
     if matrix.row_labels is None:
         return []
     labels = _listed(matrix.row_labels)
-    return [
-        _Match(matrix, labels, design, find_samples(design, labels))
-        for design in samples.candidates_for(matrix.row_labels)
-    ]
+    candidates = samples.candidates_for(matrix.row_labels)
+    matches = [_Match(matrix, labels, design, find_samples(design, labels)) for design in candidates]
+    if samples.id_column is None and _only_count(labels):  # R counts rows from 1, and pandas from 0
+        return [match for match in matches if match.is_whole or not _only_count(match.design.labels)]
+    return matches
 
 
 def find_samples(design: Identifiers, labels: list[object]) -> np.ndarray:
@@ -200,7 +210,9 @@ def _square() -> DataError:
     return DataError("The matrix is square, so say whether its samples are in 'rows' or 'columns' (--samples).")
 
 
-def align(matrix: LabelledMatrix, samples: Samples, orientation: str, by_position: bool = False) -> Aligned:
+def align(
+    matrix: LabelledMatrix, samples: Samples, orientation: str, by_position: bool, rows_if_square: bool
+) -> Aligned:
     """Pair by identifier where both sides have them, and otherwise by position."""
     require_choice("orientation", orientation, get_args(Orientation))
     ways = [way for name, way in (("rows", matrix), ("columns", matrix.transposed())) if orientation in ("auto", name)]
@@ -221,7 +233,7 @@ def align(matrix: LabelledMatrix, samples: Samples, orientation: str, by_positio
         raise DataError(
             f"The matrix has shape {matrix.values.shape}, but the design has {samples.count:,} rows, one per sample."
         )
-    if len(fitting) > 1:
+    if len(fitting) > 1 and not rows_if_square:
         raise _square()
     if samples.id_column is not None and not by_position:
         raise DataError(f"The matrix has no sample identifiers to match with column '{samples.id_column}'.")

@@ -58,7 +58,10 @@ def as_labels(values: Any, decimal_mark: str | None = None, keep_fractions: bool
     """
     if isinstance(values.dtype, pd.CategoricalDtype):
         return pd.Categorical(values, copy=True)
-    codes, distinct = pd.factorize(np.asarray(values) if isinstance(values.dtype, np.dtype) else values.array)
+    try:
+        codes, distinct = pd.factorize(np.asarray(values) if isinstance(values.dtype, np.dtype) else values.array)
+    except (TypeError, NotImplementedError) as error:
+        raise DataError(f"A column holds lists or other values that are not labels ({error}). Flatten it.") from error
     levels = _plain_levels(distinct)
     kinds = set(map(type, levels))
     if decimal_mark is not None:

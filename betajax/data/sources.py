@@ -159,8 +159,8 @@ class NarwhalsSource(Source):
         import narwhals
 
         column = self._frame[self.names[place]]
-        if column.dtype == narwhals.Enum:
-            return pd.Series(pd.Categorical(column.to_list(), column.cat.get_categories().to_list()))
+        if isinstance(column.dtype, narwhals.Enum):
+            return pd.Series(pd.Categorical(column.to_list(), list(column.dtype.categories)))
         if column.dtype == narwhals.Categorical:  # it has no order of its own
             return pd.Series(column.to_list(), dtype="category")
         if column.dtype.is_float() or (column.dtype.is_integer() and not column.null_count()):

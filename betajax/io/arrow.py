@@ -73,9 +73,9 @@ def read_parquet(path: Path, options: FileOptions) -> pd.DataFrame:
     path.stat()  # a missing file gets the usual message
     with parquet_module(path, options) as parquet:
         frame = as_frame(parquet.read_table(path))
+    is_counted = frame.index.equals(pd.RangeIndex(len(frame)))
     if options.skip_rows:
         frame = frame.iloc[options.kept_rows(len(frame))]
-    named = [name for name in frame.index.names if name is not None and name not in frame]
-    if named:
+    if named := [name for name in frame.index.names if name is not None and name not in frame]:
         return frame.reset_index(named)
-    return frame if frame.index.dtype.kind == "O" else frame.reset_index(drop=True)
+    return frame.reset_index(drop=True) if is_counted else frame

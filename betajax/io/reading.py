@@ -50,7 +50,9 @@ def read_table(
     """
     text_columns = [text_columns] if isinstance(text_columns, str) else text_columns
     table = open_table(path, FileOptions.of(encoding, decimal, sheet, header_row, skip_rows))
-    return table if isinstance(table, pd.DataFrame) else _as_frame(table, set(map(folded, text_columns)))
+    if isinstance(table, pd.DataFrame):
+        return table if table.index.dtype.kind == "O" else table.reset_index(drop=True)
+    return _as_frame(table, set(map(folded, text_columns)))
 
 
 def open_table(

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from betajax.errors import DataError
+from betajax.io.cells import STARTS_A_FORMULA
 from betajax.io.files import import_extra
 from betajax.io.options import FileOptions
 from betajax.messages.wording import require_choice
@@ -47,6 +48,8 @@ def _as_text(cell: Any, decimal: str) -> str:
         is_whole = cell.is_integer() and abs(cell) <= _EXACT_WHOLE_NUMBERS
         return str(int(cell)) if is_whole else repr(cell).replace(".", decimal)
     if isinstance(cell, str):
+        if cell.startswith("'") and STARTS_A_FORMULA.match(cell):  # the reader of text takes one apostrophe away
+            cell = f"'{cell}"
         return '"' + cell.replace('"', '""') + '"' if cell else ""
     if isinstance(cell, datetime.datetime):
         return str(cell).removesuffix(" 00:00:00")

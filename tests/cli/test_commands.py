@@ -105,3 +105,36 @@ def test_the_main_job_on_real_listening_test_data(betajax):
     status, out, _ = betajax("fit", SHARED / "data/tcd_voip.csv", "--formula", formula, "--bounds", 1, 5)
     assert status == 0
     assert f"{reference('tcd_ml_varprec')['loglik'] - 381 * np.log(4):.3f}" in out
+
+
+def test_kept_columns_stay_as_they_are_written(betajax):
+    bj.Model(FORMULA, FRAME).fit().save("model.json")
+    labels = ["NA", "null", "1.10", "", "202401150000000001"]
+    Path("new.csv").write_text("id,x,z\n" + "".join(f"{label},NA,NA\n" for label in labels))
+    out = betajax("predict", "model.json", "new.csv", "--keep", "id").out
+    assert pd.read_csv(io.StringIO(out), dtype=str, keep_default_na=False)["id"].tolist() == labels
+
+
+def test_file_options_reach_every_command(betajax):
+    with pd.ExcelWriter("book.xlsx") as book:
+        FRAME[:50].to_excel(book, sheet_name="pilot", index=False)
+        FRAME.to_excel(book, sheet_name="main", index=False, startrow=1)
+        FRAME[["y"]].T.to_excel(book, sheet_name="matrix", index=False, header=False, startrow=1)
+    flags = ["--sheet", "main", "--header-row", 2, "--skip-row", 1, "--skip-row", -1]
+    keys = 'data = "book.xlsx"\nsheet = "main"\nheader_row = 2\nskip_rows = [1, -1]\n'
+    Path("fit.toml").write_text(f'{keys}formula = "{FORMULA}"')
+    Path("evaluate.toml").write_text(f'{keys}folds = 2\n[models.plain]\nformula = "{FORMULA}"')
+    expected = bj.Model(FORMULA, FRAME[1:-1]).fit().loglik
+    for arguments in (["fit.toml"], ["book.xlsx", "-f", FORMULA, *flags]):
+        assert json.loads(betajax("fit", *arguments, "--json", "-o", "model.json").out)["loglik"] == pytest.approx(
+            expected
+        )
+    assert len(betajax("predict", "model.json", "book.xlsx", *flags).out.splitlines()) == 199
+    assert json.loads(betajax("evaluate", "evaluate.toml", "--json").out)["scores"][-1]["rows"] == 198
+    assert ",ok,198," in betajax("batch", "book.xlsx", "-f", "~ x + z | z", "--responses", "y", *flags).out
+    matrix = ["--sheet", "matrix", "--header-row", 0, "--design", "book.xlsx", "--design-sheet", "main"]
+    _, out, summary = betajax("batch", "book.xlsx", "-f", "~ x + z | z", *matrix)
+    assert ",ok,200," in out
+    assert "paired by position, since the matrix has no identifiers" in summary
+    for command in ("select", "sample"):
+        assert "Unknown sheet 'mian'" in betajax(command, "book.xlsx", "-f", FORMULA, "--sheet", "mian").err
