@@ -18,18 +18,18 @@ class Product(NamedTuple):
 def contrasted_in_r(terms: Sequence[Term], categorical: Collection[str]) -> list[set[str]]:
     """List for each term the factors that R codes by contrasts.
 
-    R does so when the rest of the term lies within an earlier term. With no intercept, the first such factor is coded
-    in full instead.
+    R does so when the rest of the term lies within an earlier term. With no intercept, the first term that has a
+    factor is coded in full.
     """
     lacks_intercept = () not in terms
     earlier: set[frozenset[str]] = {frozenset()}
     found = []
     for term in terms:
-        contrasted = [factor for factor in term if factor in categorical and frozenset(term) - {factor} in earlier]
-        if contrasted and lacks_intercept:
-            del contrasted[0]
+        factors = [factor for factor in term if factor in categorical]
+        if factors and lacks_intercept:
+            factors = []
             lacks_intercept = False
-        found.append(set(contrasted))
+        found.append({factor for factor in factors if frozenset(term) - {factor} in earlier})
         earlier.update(map(frozenset, _subsets(term)))
     return found
 

@@ -21,6 +21,7 @@ from betajax.data.functions import (
     NUMERIC_FUNCTIONS,
     ORDERINGS,
     UNARY_OPERATORS,
+    require_short_list,
 )
 from betajax.data.labels import group_rows, match_levels
 from betajax.data.syntax import CONSTANTS, Kind, Node, parse, written
@@ -76,6 +77,7 @@ class _Evaluation:
     def __init__(self, rows: Selection, states: dict[str, State]) -> None:
         self._rows = rows
         self._states = states
+        self._listed = 0
 
     def value(self, node: Node) -> Any:
         match node.kind:
@@ -90,10 +92,17 @@ class _Evaluation:
             case Kind.BRACES:
                 return self.value(node.children[0])
             case Kind.UNARY:
-                return _plain(UNARY_OPERATORS[node.value](self._numbers(node.children[0])))
+                return self._settled(UNARY_OPERATORS[node.value](self._numbers(node.children[0])))
             case Kind.BINARY:
-                return _plain(BINARY_OPERATORS[node.value](*self._operands(node)))
-        return _plain(self._call(node))
+                return self._settled(BINARY_OPERATORS[node.value](*self._operands(node)))
+        return self._settled(self._call(node))
+
+    def _settled(self, value: Any) -> Any:
+        """Make a single number Python's own, so that it can be a label or an option, and hold lists to the limit."""
+        if isinstance(value, list):
+            self._listed += len(value)
+            require_short_list(self._listed)
+        return value.item() if isinstance(value, np.ndarray | np.generic) and value.ndim == 0 else value
 
     def _column(self, name: str) -> Any:
         """Read a column as what it holds: numbers, labels, or true and false."""
@@ -128,6 +137,8 @@ class _Evaluation:
             return self._ranks(node)
         if node.value not in EQUALITIES:
             return [self._numbers(child) for child in node.children]
+        if node.value in ("%in%", "in") and is_column(node.children[1]):
+            raise TypeError("a row's value would depend on the other rows. List the choices, as in c(1, 2).")
         if any(map(_is_text, node.children)):
             return [self._labels(child) for child in node.children]
         values = [self._rows[child.name] if is_column(child) else self.value(child) for child in node.children]
@@ -182,11 +193,6 @@ def column_as_numbers(name: str, rows: Selection) -> np.ndarray:
     column = rows[name]
     truth = _as_logical(column) if is_labels(column) else None
     return rows.numbers(name) if truth is None else truth.values
-
-
-def _plain(value: Any) -> Any:
-    """A single number becomes Python's own, so that it can be a label or an option."""
-    return value.item() if isinstance(value, np.ndarray | np.generic) and value.ndim == 0 else value
 
 
 def _is_text(node: Node) -> bool:

@@ -14,7 +14,10 @@ from betajax.messages import limits
 
 Function = Callable[..., Any]
 
-_LONGEST_SEQUENCE = limits.FORMULA_CHARACTERS
+
+def require_short_list(length: float) -> None:
+    """A sequence such as 1:9 may list as many values as a formula could spell out."""
+    limits.require_within(limits.FORMULA_CHARACTERS, length, "The number of values that a term lists", "List fewer.")
 
 
 def _on_numbers(function: Function) -> Function:
@@ -64,10 +67,10 @@ def _sequence(from_: Any = 1, to: Any = None, by: Any = None, length_out: Any = 
     if length_out is None:
         by = (1 if to >= from_ else -1) if by is None else by
         length_out = np.floor((to - from_) / by + 1e-10) + 1
-    limits.require_within(_LONGEST_SEQUENCE, length_out, "The length of a sequence in the formula", "Shorten it.")
+    require_short_list(length_out)
     if by is None and to is not None:
-        return as_list(np.linspace(from_, to, int(length_out)))
-    return as_list(from_ + (1 if by is None else by) * np.arange(int(length_out)))
+        return np.linspace(from_, to, int(length_out)).tolist()
+    return (from_ + (1 if by is None else by) * np.arange(int(length_out))).tolist()
 
 
 UNARY_OPERATORS: dict[str, Function] = {

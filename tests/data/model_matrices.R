@@ -52,7 +52,8 @@ same_space <- c(
   "a:b", "0 + a:b", "a + b %in% a", "(x + z) %in% (a + b)", "x + z %in% a * b", "(a + b) / x", "a * b - a", "x:a",
   "x:a + x:b", "x:z + x:a", "a:x + a:b", "0 + x:a + b", "0 + x + x:a", "x + x:a:b", "0 + a:b + x:b", "a:b + a:flag",
   "(1 + x) * a", "I(x > 0):z", "I(x > 0):a", "0 + I(x > 0)", "flag:I(z > 0)", "0 + poly(x, 2):b", "a:ns(t, 2) - 1",
-  "ns(t, df = 3, intercept = TRUE)", "b * bs(x, df = 4, intercept = TRUE)", "x:z + x:C(factor(a), sum)"
+  "ns(t, df = 3, intercept = TRUE)", "b * bs(x, df = 4, intercept = TRUE)", "x:z + x:C(factor(a), sum)",
+  "0 + b:z + b:a"
 )
 
 stored <- function(text) {
