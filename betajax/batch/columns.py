@@ -36,11 +36,11 @@ def choose_columns(names: Sequence[Any], peek: Peek, samples: Samples, has_heade
     """Where the header names every sample, the annotations and p-values beside them are left out."""
     own = _sample_columns(names, samples) if has_header else set()
     if own:
-        label = None if 0 in own else 0
         others = [place for place in range(1, len(names)) if place not in own]
         companions = _companions(names, own, others)
         left_out = {place for place in others if place in companions or _holds_words(peek(place))}
-        return Columns.without(label, left_out, len(names))
+        named = (place for place in sorted(left_out - companions) if any(peek(place)))
+        return Columns.without(next(named, None) if 0 in own else 0, left_out, len(names))
 
     label = _design_column(names, samples) if has_header else None
     if label is None and names and _labels_rows(names, peek, samples, has_header):

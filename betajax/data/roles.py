@@ -2,9 +2,11 @@
 
 import functools
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable
 
-from betajax.data.expressions import expression
+from betajax.data.expressions import expression, is_column
+from betajax.data.factors import FACTOR_FUNCTIONS
 from betajax.data.formula import Part
 from betajax.data.tables import Roles
 
@@ -24,6 +26,16 @@ def declared_factor(text: str) -> str | None:
     return match[1].strip("`") if match else None
 
 
+@functools.lru_cache(maxsize=4096)
+def _label_columns(text: str) -> frozenset[str]:
+    """The columns that an expression only ever gives to functions such as factor()."""
+    nodes = list(expression(text).tree.walk())
+    calls = (node for node in nodes if any(map(node.is_call, FACTOR_FUNCTIONS)))
+    as_labels = Counter(child.name for call in calls for child in call.children if is_column(child))
+    in_all = Counter(node.name for node in nodes if is_column(node))
+    return frozenset(name for name, count in as_labels.items() if count == in_all[name])
+
+
 def roles_in(
     formula: str, parts: Iterable[Part], groups: Iterable[str] = (), known_factors: Collection[str] = ()
 ) -> Roles:
@@ -35,10 +47,9 @@ def roles_in(
         grouping.update(*part.groups)
         for text in (*part.factors, *part.offsets):
             parsed = expression(text)
-            column = declared_factor(text) or (parsed.column if text in known_factors else None)
-            if column is None:
-                others.update(parsed.columns)
-            else:
-                factors.add(column)
+            is_known_factor = parsed.column is not None and text in known_factors
+            labels = set(parsed.columns if is_known_factor else _label_columns(text))
+            factors |= labels
+            others |= set(parsed.columns) - labels
     declared = frozenset(name.strip("`") for name in _FACTOR_OF_A_COLUMN.findall(formula))
     return Roles(frozenset((factors | grouping) - others), frozenset(grouping - factors), declared)

@@ -16,7 +16,9 @@ PARQUET_SUFFIXES = (".parquet", ".pq")
 
 def pandas_categoricals(schema: Any) -> set[str]:
     """The columns that were categorical in pandas. Parquet itself remembers that only for text."""
-    columns = (schema.pandas_metadata or {}).get("columns", ())
+    if b'"categorical"' not in (schema.metadata or {}).get(b"pandas", b""):  # a wide table's is slow to parse
+        return set()
+    columns = schema.pandas_metadata.get("columns", ())
     return {column["field_name"] for column in columns if column["pandas_type"] == "categorical"}
 
 

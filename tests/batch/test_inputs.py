@@ -203,6 +203,10 @@ def test_an_empty_row_keeps_its_place_where_rows_have_no_labels(tmp_path):
     assert_array_equal(read(saved(matrix.T, tmp_path / "m.csv", index=False)), matrix)
 
 
+def test_row_labels_may_follow_the_samples(tmp_path):
+    assert list(read(saved(SHUFFLED.T.assign(site=list(MATRIX)), tmp_path / "m.csv", index=False))) == list(MATRIX)
+
+
 def test_a_further_sample_is_not_left_out(tmp_path):
     with pytest.raises(bj.DataError, match="Only in the matrix: 'échantillon 11'"):
         read(saved(MATRIX.T, tmp_path / "m.csv"), DESIGN[:-1])

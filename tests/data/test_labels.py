@@ -84,6 +84,14 @@ def test_a_table_that_was_read_first_keeps_its_labels(kind, tmp_path):
     assert bj.Model("y ~ factor(g)", table[1:]).terms == bj.Model("y ~ factor(g)", tmp_path / "t.csv").terms
 
 
+def test_every_function_that_makes_a_factor_reads_labels(tmp_path):
+    frame = FRAME.assign(d=np.resize(["1", "none", "2"], len(FRAME)), t=pd.to_datetime(FRAME.a % 2, unit="D"))
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    for source in (frame, tmp_path / "t.csv"):
+        model = bj.Model("y ~ relevel(factor(d), 'none') + ordered(t)", source)
+        assert (model.dataset.schema.counts.used, len(model.terms["mean"])) == (len(FRAME), 4)
+
+
 def test_a_column_is_numbers_or_labels_as_each_term_needs(tmp_path):
     doses = np.resize(["0.5", "0.50", "01", "2"], len(FRAME))
     FRAME.assign(d=doses).to_csv(tmp_path / "t.csv", index=False)

@@ -92,7 +92,8 @@ def test_a_written_table_reads_back_as_one_from_pandas_does(name, separator, tmp
     for table in (frame, frame[["x"]], frame[:0]):
         bj.write_table(table, tmp_path / name)
         table.to_csv(tmp_path / "expected", sep=separator, index=False)
-        found, expected = (pd.read_csv(tmp_path / file, sep=separator) for file in (name, "expected"))
+        exactly = {"sep": separator, "converters": {"x": lambda cell: float(cell or "nan")}}
+        found, expected = (pd.read_csv(tmp_path / file, **exactly) for file in (name, "expected"))
         assert_frame_equal(found, expected, check_exact=True)
 
 
