@@ -40,7 +40,13 @@ def _read_sheets(calamine: Any, path: Path, sheet: str | None) -> dict[str, list
     else:
         require_choice("sheet", sheet, book.sheet_names)
         names = [sheet]
-    return {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names}
+    return {name: _rows_of(book.get_sheet_by_name(name)) for name in names}
+
+
+def _rows_of(sheet: Any) -> list[list[Any]]:
+    """Empty columns on the left are dropped. Empty rows above stay, so that rows keep their numbers."""
+    rows_above, _ = sheet.start or (0, 0)
+    return [*([] for _ in range(rows_above)), *sheet.to_python(skip_empty_area=True)]
 
 
 def _as_text(cell: Any, decimal: str) -> str:

@@ -29,6 +29,7 @@ WRITERS = {
     "european.csv": lambda frame, path: path.write_bytes(
         ("Title\n\n" + frame.to_csv(sep=";", decimal=",") + ";;\n").encode("cp1252")
     ),
+    "m.csv.gz": lambda frame, path: frame.to_csv(path),
     "m.parquet": lambda frame, path: frame.to_parquet(path),
 }
 
@@ -40,6 +41,7 @@ def test_files_are_matched_by_identifier(name, transposed, streamed, tmp_path, m
     if streamed:
         monkeypatch.setattr(matrices, "_BLOCK_CHARACTERS", 900)
         monkeypatch.setattr(matrices, "_BLOCK_VALUES", 1)
+        monkeypatch.setattr("betajax.io.text._SAMPLE_BYTES", 2000)
     WRITERS[name](SHUFFLED.T.rename_axis("site") if transposed else SHUFFLED, tmp_path / name)
     found = read(tmp_path / name)
     assert_array_equal(found, MATRIX)
@@ -233,7 +235,7 @@ def test_a_matrix_that_ends_in_mid_row_is_refused(tmp_path):
 def test_one_workbook_holds_the_matrix_and_the_design(tmp_path):
     with pd.ExcelWriter(tmp_path / "book.xlsx") as book:
         DESIGN.to_excel(book, sheet_name="samples", index=False)
-        SHUFFLED.T.to_excel(book, sheet_name="values")
+        SHUFFLED.T.to_excel(book, sheet_name="values", startrow=2, startcol=1)
     assert_allclose(read(tmp_path / "book.xlsx", tmp_path / "book.xlsx"), MATRIX)
 
 
