@@ -27,7 +27,7 @@ def open_text(path: Path, encoding: str | None, whole: bool) -> Iterator[TextIO]
             sample = stream.read() if whole or not file.seekable() else stream.read(_SAMPLE_BYTES)
             content: IO[bytes] = io.BytesIO(sample)
             if stream.read(1):
-                sample = sample[: _SAMPLE_BYTES // 20].rstrip(_NOT_ASCII)  # it must not end inside a character
+                sample = sample.rstrip(_NOT_ASCII)  # it must not end inside a character
                 content = stream
                 content.seek(0)
             encoding = encoding or _encoding_of(sample, path)

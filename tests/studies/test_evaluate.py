@@ -47,7 +47,7 @@ def test_every_estimator_is_scored_on_the_same_rows():
     assert (pooled["rows"] == 199).all()
     assert_allclose(pooled[["rmse", "crps"]], pooled.loc[["ml"] * 5, ["rmse", "crps"]], rtol=0.03)
     assert_allclose(pooled["log_score"], pooled.loc["ml", "log_score"], atol=0.05)
-    assert f"beta {FORMULA} in 2 folds" in result.notes[0]
+    assert f"'choice' chose beta {FORMULA} in 2 folds." in result.notes
     assert (
         result.predictions.assign(condition=lambda t: t["row"] % 24).groupby("condition")["group"].nunique() == 1
     ).all()
