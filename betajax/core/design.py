@@ -53,6 +53,19 @@ class Dense(NamedTuple):
         return np.ones(self.terms, self.columns.dtype) @ self.columns**2
 
 
+class Shared(Dense):
+    """A dense design that many models use at once. All their cross products are one matrix product, W (Z ⊗ X)ᵀ."""
+
+    __slots__ = ()
+
+    def cross_product(self, other: Design, weights: Any) -> Any:
+        """Zᵀ diag(weights) X, where Z is `other`: a constant, or another shared design."""
+        if not isinstance(other, Dense):
+            return vector_times(weights, self.columns.T)[..., None, :]
+        pairs = (other.columns[:, None, :] * self.columns).reshape(other.terms * self.terms, -1)
+        return vector_times(weights, pairs.T).reshape(*weights.shape[:-1], other.terms, self.terms)
+
+
 class Constant(NamedTuple):
     """A single column of ones. Its predictor is a scalar, so a family works on it once rather than once per row."""
 
@@ -99,7 +112,7 @@ class Indexed(NamedTuple):
 
 def _symmetric_product(left: Any, right: Any) -> Any:
     """left @ right.T where that is symmetric, without working out the blocks above the diagonal."""
-    half = len(left) // 2
+    half = left.shape[-2] // 2
     if half < _LEAST_BLOCK or left.ndim > 2:
         return left @ right.mT
     first = _symmetric_product(left[:half], right[:half])
@@ -108,18 +121,23 @@ def _symmetric_product(left: Any, right: Any) -> Any:
     return namespace(left).block([[first, corner.T], [corner, last]])
 
 
+def _stacked_rows(parts: list[Any]) -> Any:
+    return namespace(*parts).concatenate(parts, axis=-2)
+
+
 def cross_products(design: Design, others: Sequence[tuple[Design, Any]]) -> Any:
     """Zᵀ diag(w) X for each (Z, w), stacked. For a narrow X, one matrix product serves them all."""
-    xp = namespace(others[0][1])
+    if isinstance(design, Shared):
+        return _stacked_rows([design.cross_product(other, weights) for other, weights in others])
     if not isinstance(design, Dense) or design.terms < 2 * _LEAST_BLOCK:
-        return design.transpose(xp.concatenate([other.scaled(weights) for other, weights in others], axis=-2))
+        return design.transpose(_stacked_rows([other.scaled(weights) for other, weights in others]))
     products = [
         _symmetric_product(design.scaled(weights), design.columns)
         if other is design
         else design.transpose(other.scaled(weights))
         for other, weights in others
     ]
-    return xp.concatenate(products, axis=-2)
+    return _stacked_rows(products)
 
 
 def coefficient_sums(
@@ -140,6 +158,7 @@ def coefficient_sums(
 
 
 def gradient_and_curvature(sums: Sequence[Any]) -> tuple[Any, Matrix]:
+    """Arrange the results of `coefficient_sums` as one vector and one matrix."""
     if isinstance(sums[-1], Bordered):
         return sums[0], sums[1]
     if len(sums) == 1:
@@ -161,7 +180,8 @@ def _indexed_sums(
     from scipy import sparse
 
     def product(k: int, j: int) -> Any:
-        left, right = designs[k], designs[j]
+        left = designs[k]
+        right = designs[j]
         weights = curvatures[min(k, j), max(k, j)]
         if isinstance(left, Indexed) and isinstance(right, Indexed):
             return left.scaled(weights) @ right.columns.T

@@ -16,6 +16,7 @@ from jax import lax
 State = TypeVar("State")
 
 _HOST_TYPES = (np.ndarray, np.generic, float, int)
+_UNTHREADED_MULTIPLICATIONS = 1 << 18  # OpenBLAS leaves a product of this size to the calling thread
 
 
 def on_host(*arrays: Any) -> bool:
@@ -56,9 +57,22 @@ def dot(left: Any, right: Any) -> Any:
 
 def vector_times(vector: Any, matrix: Any) -> Any:
     """vectorᵀ matrix, where the models may share the matrix or each have their own."""
-    if matrix.ndim == 2:
-        return vector @ matrix
-    return (vector[..., None, :] @ matrix)[..., 0, :]
+    if matrix.ndim > 2:
+        return (vector[..., None, :] @ matrix)[..., 0, :]
+    if vector.ndim == 2 and on_host(vector, matrix):
+        return _product_in_one_thread(vector, matrix)
+    return vector @ matrix
+
+
+def _product_in_one_thread(vectors: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """Take a few vectors at a time. BLAS would start threads for the whole product, and they spin long after it."""
+    step = _UNTHREADED_MULTIPLICATIONS // max(matrix.size, 1)
+    if not 0 < step < len(vectors):
+        return vectors @ matrix
+    product = np.empty((len(vectors), matrix.shape[1]), np.result_type(vectors, matrix))
+    for first in range(0, len(vectors), step):
+        np.matmul(vectors[first : first + step], matrix, out=product[first : first + step])
+    return product
 
 
 def while_loop(is_running: Callable[[State], Any], step: Callable[[State], State], state: State, host: bool) -> State:
