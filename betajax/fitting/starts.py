@@ -33,6 +33,8 @@ _SWITCHES = 2
 
 
 class Plan(NamedTuple):
+    """Which starts to make. It depends on the model's shape and not on its response."""
+
     recipes: Any  # led by the anchor's, if the family needs one
     used: Any  # how many starts to ascend from
     spare: Any  # how many more there are for data with a row of high leverage
@@ -57,7 +59,8 @@ def plan_starts(family: Family, sizes: tuple[int, ...], varying: tuple[int, ...]
     recipes = [plain, *(sign * direction for direction in directions for sign in (1, -1)), damped]
     if not family.has_one_peak:
         recipes.append(flat)
-    used = len(recipes) - family.has_one_peak if count is None else count
+    spare = 1 if count is None and family.has_one_peak else 0
+    used = len(recipes) - spare if count is None else count
 
     if used > len(recipes):
         generator = np.random.default_rng(seed)
@@ -69,18 +72,19 @@ def plan_starts(family: Family, sizes: tuple[int, ...], varying: tuple[int, ...]
                 recipe[_SWITCHES:-spread_size] = _TRIAL_SLOPE * slopes / np.sqrt(location_size)
             recipes.append(recipe)
     anchor = [flat] if family.has_invalid_predictors else []
-    return Plan(np.array(anchor + recipes[:count]), np.int32(used), np.int32(count is None and family.has_one_peak))
+    return Plan(np.array(anchor + recipes[:count]), np.int32(used), np.int32(spare))
 
 
 def with_spare_start(plan: Plan, leverage: float) -> Plan:
+    """The plan for data whose greatest leverage is known. That may be a traced number."""
     return Plan(plan.recipes, plan.used + plan.spare * (leverage > _HIGH_LEVERAGE), None)
 
 
-def _least_squares(rows: Rows | HostRows, submodel: int, problem: Callable[[Block], tuple[Any, Any]]) -> Any:
-    """Coefficients whose predictor is nearest a target. `problem` gives a block's target and extra weights."""
+def _least_squares(rows: Rows | HostRows, submodel: int, target_of: Callable[[Block], tuple[Any, Any]]) -> Any:
+    """The coefficients whose predictor is nearest a target. `target_of` gives a block's target and extra weights."""
 
     def normal_equations(block: Block) -> list[Any]:
-        target, weights = problem(block)
+        target, weights = target_of(block)
         if (offset := block.offsets[submodel]) is not None:
             target = target - offset
         design = block.designs[submodel]
@@ -93,7 +97,7 @@ def _least_squares(rows: Rows | HostRows, submodel: int, problem: Callable[[Bloc
 
 
 class _Recipes(NamedTuple):
-    """Turns recipes into points, for one data set."""
+    """What turns a recipe into a point, for one data set or for each model of a batch."""
 
     family: Family
     rows: Rows | HostRows  # weighted by what each says about the location; the response is the family's location
@@ -127,7 +131,7 @@ class _Recipes(NamedTuple):
             unlimited = block.designs[submodel].apply(slopes[submodel])
             return xp.minimum(xp.maximum(unlimited, -_LARGEST_LOG_WEIGHT), _LARGEST_LOG_WEIGHT)
 
-        def location_problem(block: Block) -> tuple[Any, Any]:
+        def location_target(block: Block) -> tuple[Any, Any]:
             weights = xp.exp(log_weight(block, 1) + log_weight(block, 0))
             if xp is not np or switches[_DAMP_LEVERAGE]:
                 leverage = xp.maximum(block.designs[0].squared_lengths(), 0.01)
@@ -135,7 +139,7 @@ class _Recipes(NamedTuple):
             location = choose(switches[_IGNORE_RESPONSE] > 0, average, block.response)
             return family.location_target(location, average), weights
 
-        location = _least_squares(rows, 0, location_problem)
+        location = _least_squares(rows, 0, location_target)
 
         def error_sums(block: Block) -> Any:
             error, unit = family.squared_error(block.response, block.predictor(0, location))
@@ -146,11 +150,11 @@ class _Recipes(NamedTuple):
         # An exact fit has no finite precision. A large one lets the ascent show that.
         log_precision = per_model(xp.log(family.precision_from(unit / choose(error > 0, error, 1e-20 * unit))))
 
-        def spread_problem(block: Block) -> tuple[Any, float]:
+        def spread_target(block: Block) -> tuple[Any, float]:
             log_spread = (log_precision + log_weight(block, 1)) / family.precision_power
             return family.spread_link.from_log(log_spread), 1.0
 
-        return xp.concatenate([location, _least_squares(rows, 1, spread_problem), *others], axis=-1)
+        return xp.concatenate([location, _least_squares(rows, 1, spread_target), *others], axis=-1)
 
 
 def starts_from(family: Family, rows: Rows | HostRows, plan: Plan) -> Starts:
@@ -178,7 +182,7 @@ fused_starts = Program(starts_from)
 
 
 def flat_start(family: Family, rows: Rows | HostRows) -> np.ndarray:
-    """The model with no slopes."""
+    """The point of the model with no slopes."""
     flat = np.eye(1, _SWITCHES + sum(rows.sizes[:2]), _IGNORE_RESPONSE)
     plan = Plan(np.repeat(flat, 1 + family.has_invalid_predictors, axis=0), np.int32(1), None)
     return starts_from(family, rows if isinstance(rows, HostRows) else rows.on_host(), plan).points[0]

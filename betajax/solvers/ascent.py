@@ -1,5 +1,6 @@
 """The loop that takes one start to a maximum. The direction is a separate part: Newton's, or a run of L-BFGS."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -42,6 +43,7 @@ def first_fraction(decrement: Any) -> Any:
 
 
 def newton_direction(point: Any, value: Any, newton: NewtonStep, noise: Any) -> tuple[Any, Any]:
+    """The Newton step, shortened if it is long, and the objective's slope along it."""
     fraction = first_fraction(newton.decrement)
     return per_model(fraction) * newton.step, fraction * newton.decrement
 
@@ -132,7 +134,7 @@ def advance(
     long_step = dot(newton.step, newton.step) > 1e-5 * (1 + dot(trial, trial))
     merged = False if in_known_basin is None else moving & in_known_basin(trial, newton.step)
     status: Any = _CODES[Status.RUNNING]
-    for condition, verdict in (  # the last one that holds wins
+    for condition, ending in (  # the last one that holds wins
         (best.evaluations + 1 >= MAX_EVALUATIONS, Status.OUT_OF_STEPS),
         (stuck, Status.STALLED),
         (stuck & (best.value == -np.inf), Status.BAD_START),
@@ -141,7 +143,7 @@ def advance(
         (stationary & (state.observed == 1), Status.CONVERGED),
         (merged, Status.MERGED),
     ):
-        status = choose(condition, _CODES[verdict], status)
+        status = choose(condition, _CODES[ending], status)
 
     # The last Newton step is too short to need checking, and squares the remaining error.
     reached = choose(status == _CODES[Status.CONVERGED], trial + newton.step, trial)
@@ -152,9 +154,8 @@ def advance(
         status=status,
         evaluations=best.evaluations + 1,
     )
-    fallback = choose(
-        state.indefinite, _within(choose(definite, 0.25, 16.0) * state.fallback, 1e-9, 1.0), state.fallback
-    )
+    adjusted_fallback = _within(choose(definite, 0.25, 16.0) * state.fallback, 1e-9, 1.0)
+    fallback = choose(state.indefinite, adjusted_fallback, state.fallback)
     # A step that had to be shortened shows that the stand-in is no safer.
     trust_observed = choose((newton.decrement < _NEWTON_ZONE) | (state.fraction < 1), 1.0, 0.0)
     return Ascent(
@@ -169,13 +170,17 @@ def advance(
     )
 
 
+def iterate(
+    objective: Objective, direction: Direction, policy: Policy, in_known_basin: BasinTest | None, state: Ascent
+) -> Ascent:
+    """One iteration makes one evaluation, so a fused program holds one copy of the row kernel."""
+    trial = state.trial()
+    return advance(policy, direction, state, trial, objective.evaluate(trial, state.observed), in_known_basin)
+
+
 def ascend(
     objective: Objective, direction: Direction, state: Ascent, policy: Policy, in_known_basin: BasinTest | None = None
 ) -> Estimate:
-    """Each pass makes one evaluation, so a fused program holds one copy of the kernel."""
-
-    def one_pass(state: Ascent) -> Ascent:
-        trial = state.trial()
-        return advance(policy, direction, state, trial, objective.evaluate(trial, state.observed), in_known_basin)
-
-    return while_loop(Ascent.is_running, one_pass, state, host=on_host(state.step)).estimate
+    """Iterate until the ascent ends, and return where it did."""
+    iteration = functools.partial(iterate, objective, direction, policy, in_known_basin)
+    return while_loop(Ascent.is_running, iteration, state, host=on_host(state.step)).estimate

@@ -18,6 +18,8 @@ _MEMORY = 10
 
 
 class Run(NamedTuple):
+    """Where a run of L-BFGS stands."""
+
     position: Any
     value: Any
     step: Any  # the next one to try
@@ -31,7 +33,7 @@ def run_lbfgs(
     gradient: Array,
     noise: Any,
     tolerance: float,
-    most: int,
+    most_evaluations: int,
 ) -> Run:
     """Maximise from the origin, in coordinates where the curvature is near the identity.
 
@@ -52,20 +54,21 @@ def run_lbfgs(
         accepted = jnp.isfinite(reached) & gains_enough(gain, run.slope, noise)
         fraction = shrinkage(gain, run.slope)
         shorter = run._replace(step=fraction * run.step, slope=fraction * run.slope)
-        run = jax.tree.map(
-            lambda new, old: jnp.where(accepted, new, old), run_from(trial, reached, gradient, run.memory), shorter
-        )
-        return run, evaluations + 1, (run.slope > 0.01 * tolerance) & (evaluations < most)
+        onward = run_from(trial, reached, gradient, run.memory)
+        run = jax.tree.map(lambda new, old: jnp.where(accepted, new, old), onward, shorter)
+        return run, evaluations + 1, (run.slope > 0.01 * tolerance) & (evaluations < most_evaluations)
 
     origin = jnp.zeros_like(gradient)
     first = run_from(origin, jnp.asarray(value, float), gradient, optimiser.init(origin))
-    begin = (first.slope > tolerance) | (value == -np.inf)
-    return lax.while_loop(lambda carry: carry[2], advance, (first, np.int32(1), begin))[0]
+    is_running = (first.slope > tolerance) | (value == -np.inf)
+    return lax.while_loop(lambda carry: carry[2], advance, (first, np.int32(1), is_running))[0]
 
 
 def lbfgs_direction(
     objective: Objective, point: Array, value: Array, newton: NewtonStep, noise: Array
 ) -> tuple[Array, Array]:
+    """The step to where a short run of L-BFGS ends, in coordinates that the curvature's factor whitens."""
+
     def unwhiten(position: Array) -> Array:
         return solve_lower(newton.factor, position, transposed=True)
 

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from betajax.runtime.backend import on_host, stacked
-from betajax.solvers.ascent import Ascent, ascend, newton_direction
+from betajax.solvers.ascent import Ascent, BasinTest, ascend, iterate, newton_direction
 from betajax.solvers.base import Estimate, Objective, Policy, Status, enters_basin
 
 
@@ -39,20 +39,24 @@ def _collect(starts: Starts, estimate_from: Callable[[Array, Estimate], Estimate
     return lax.fori_loop(np.int32(0), starts.used, record, none_yet)
 
 
-def _search_on_host(objective: Objective, starts: Starts, policy: Policy) -> Estimate:
-    estimates: list[Estimate] = []
-    maxima: list[Estimate] = []
-
+def _basin_test(maxima: list[Estimate], policy: Policy) -> BasinTest:
     def in_known_basin(point: np.ndarray, step: np.ndarray) -> Any:
         entered = (enters_basin(known, point, step, policy.basin_parameters) for known in maxima)
         return functools.reduce(operator.or_, entered, np.False_)
 
-    for start in starts.points[: starts.used]:
-        state = Ascent.begin(start, starts.anchor, policy, factor=np.float64(0))
-        estimate = ascend(objective, newton_direction, state, policy, in_known_basin)
-        estimates.append(estimate)
-        if (estimate.status == Status.CONVERGED.value).any():
-            maxima.append(estimate)
+    return in_known_basin
+
+
+def _search_on_host(starts: Starts, ascend_from: Callable[[np.ndarray, list[Estimate]], Estimate]) -> Estimate:
+    """Gather the estimates in turn, and show each start the maxima that were found before it."""
+    estimates: list[Estimate] = []
+    maxima: list[Estimate] = []
+    with np.errstate(all="ignore"):
+        for start in starts.points[: starts.used]:
+            estimate = ascend_from(start, maxima)
+            estimates.append(estimate)
+            if (estimate.status == Status.CONVERGED.value).any():
+                maxima.append(estimate)
     return stacked(_with_factors(estimates))
 
 
@@ -67,13 +71,17 @@ def _with_factors(estimates: list[Estimate]) -> list[Estimate]:
 
 
 def search_by_newton(objective: Objective, starts: Starts, policy: Policy) -> Estimate:
-    """One start after another, so that each can stop on entering a basin that an earlier one found.
+    """Take one start after another, so that each can stop on entering a basin that an earlier one found.
 
     With NumPy starts the loops run in Python, and the objective must return NumPy arrays.
     """
     if on_host(starts.points):
-        with np.errstate(all="ignore"):
-            return _search_on_host(objective, starts, policy)
+
+        def ascend_from(start: np.ndarray, maxima: list[Estimate]) -> Estimate:
+            state = Ascent.begin(start, starts.anchor, policy, factor=np.float64(0))
+            return ascend(objective, newton_direction, state, policy, _basin_test(maxima, policy))
+
+        return _search_on_host(starts, ascend_from)
 
     def estimate_from(index: Array, known: Estimate) -> Estimate:
         def in_known_basin(point: Array, step: Array) -> Array:
@@ -86,8 +94,32 @@ def search_by_newton(objective: Objective, starts: Starts, policy: Policy) -> Es
     return _collect(starts, estimate_from)
 
 
+def search_each_model(objective_of: Callable[[np.ndarray], Objective], starts: Starts, policy: Policy) -> Estimate:
+    """`search_by_newton` for many models at once, on the host. The estimates' axes are (starts, models).
+
+    `objective_of` takes the indices of the models that are still running, so that a slow one costs the others nothing.
+    """
+
+    def ascend_from(points: np.ndarray, maxima: list[Estimate]) -> Estimate:
+        state = Ascent.begin(points, starts.anchor, policy, factor=np.zeros((*points.shape, points.shape[-1])))
+        ends = jax.tree.map(np.array, state.estimate)
+        models = np.arange(len(points))
+        while (running := state.is_running()).any():
+            models = models[running]
+            state = jax.tree.map(operator.itemgetter(running), state)
+            objective = objective_of(models)
+            in_known_basin = _basin_test([known.at(models) for known in maxima], policy)
+            while state.is_running().all():
+                state = iterate(objective, newton_direction, policy, in_known_basin, state)
+            for field, values in zip(jax.tree.leaves(ends), jax.tree.leaves(state.estimate), strict=True):
+                field[models] = values
+        return ends
+
+    return _search_on_host(starts, ascend_from)
+
+
 def search_by_lbfgs(objective: Objective, starts: Starts, policy: Policy) -> Estimate:
-    """All starts at once, in a fused program."""
+    """Take all starts at once, in a fused program."""
     from betajax.solvers.lbfgs import lbfgs_direction  # optax is slow to import
 
     direction = functools.partial(lbfgs_direction, objective)
