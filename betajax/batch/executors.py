@@ -8,6 +8,7 @@ import queue
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol, TypeVar
 
+import jax
 import numpy as np
 
 from betajax.batch.chunks import Chunk, solve
@@ -20,28 +21,43 @@ Tag = TypeVar("Tag")
 
 
 class Executor(Protocol):
-    platform: str
-    slots: int
+    slots: int  # how many tasks run at once
+
+    def platform(self, repays_gpu: bool) -> str:
+        """Choose the devices for a batch, before its first chunk is submitted. Return "cpu" or "gpu"."""
 
     def submit(self, chunks: Sequence[Chunk]) -> Any:
-        """A future of each chunk's results."""
+        """Start fitting the chunks, and return a future."""
 
-    def result(self, future: Any) -> list[np.ndarray]: ...
+    def result(self, future: Any) -> list[np.ndarray]:
+        """Wait for each chunk's flattened answers."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Cancel whatever has not begun."""
+
+
+def _device_for(requested: str, repays_gpu: bool) -> str:
+    return "cpu" if requested == "auto" and not repays_gpu else requested
 
 
 class LocalExecutor:
-    """A thread per core, or two per GPU so that transfers overlap with work."""
+    """It has a thread per core, or two per GPU so that transfers overlap with work."""
 
     def __init__(self, device: str) -> None:
-        devices = local_devices(device)
-        self.platform = devices[0].platform
-        self.slots = max(core_count(), len(devices)) if self.platform == "cpu" else 2 * len(devices)
-        self._free: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        for one in itertools.islice(itertools.cycle(devices), self.slots):
-            self._free.put(one)
+        require_choice("device", device, DEVICES)
+        self.slots = 0
+        self._device = device
+        self._free: queue.SimpleQueue[jax.Device] = queue.SimpleQueue()
+        self._pool: concurrent.futures.ThreadPoolExecutor | None = None
+
+    def platform(self, repays_gpu: bool) -> str:
+        devices = local_devices(_device_for(self._device, repays_gpu))
+        platform = devices[0].platform
+        self.slots = max(core_count(), len(devices)) if platform == "cpu" else 2 * len(devices)
+        for device in itertools.islice(itertools.cycle(devices), self.slots):
+            self._free.put(device)
         self._pool = concurrent.futures.ThreadPoolExecutor(self.slots, "betajax-batch")
+        return platform
 
     def _solve(self, chunks: Sequence[Chunk]) -> list[np.ndarray]:
         device = self._free.get()
@@ -51,13 +67,15 @@ class LocalExecutor:
             self._free.put(device)
 
     def submit(self, chunks: Sequence[Chunk]) -> Any:
+        assert self._pool is not None
         return self._pool.submit(self._solve, chunks)
 
     def result(self, future: Any) -> list[np.ndarray]:
         return future.result()
 
     def close(self) -> None:
-        self._pool.shutdown(wait=False, cancel_futures=True)
+        if self._pool is not None:
+            self._pool.shutdown(wait=False, cancel_futures=True)
 
 
 _turns = itertools.count()
@@ -78,10 +96,14 @@ class DaskExecutor:
 
     def __init__(self, client: Any, device: str) -> None:
         require_choice("device", device, DEVICES)
-        self._client, self._device = client, device
+        self._client = client
+        self._device = device
         self._futures: set[Any] = set()
-        self.platform = client.submit(_platform_of_worker, device, pure=False).result()
         self.slots = max(sum(client.nthreads().values()), 1)
+
+    def platform(self, repays_gpu: bool) -> str:
+        self._device = _device_for(self._device, repays_gpu)
+        return self._client.submit(_platform_of_worker, self._device, pure=False).result()
 
     def submit(self, chunks: Sequence[Chunk]) -> Any:
         # Dask would search a list for futures, and rebuild it; it passes a partial function through whole.

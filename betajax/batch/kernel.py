@@ -1,5 +1,11 @@
-"""The compiled program that fits a chunk of models, on the likelihood, starts and solvers of a single fit."""
+"""From a batch's arrays to each model's answer, by the likelihood, starts, solvers and ranking of a single fit.
 
+`fit_models` is written once. On the host it takes NumPy arrays with a leading axis of models. In the fused program,
+`fit_chunk`, it is traced for one model, and `vmap` adds that axis.
+"""
+
+import itertools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -8,163 +14,226 @@ import numpy as np
 from jax import Array, lax
 
 from betajax.batch.status import Verdict
-from betajax.core import small_sample
-from betajax.core.design import Constant, Dense, cross_products
-from betajax.core.likelihood import Evaluation, Likelihood, normal_slice, split
-from betajax.core.matrices import filled_diagonal
-from betajax.core.rows import Block, Rows
+from betajax.core import matrices
+from betajax.core.design import Dense, Design, cross_products
+from betajax.core.families import Family
+from betajax.core.likelihood import Evaluation, Likelihood, split
+from betajax.core.rows import Block, HostRows, Rows
+from betajax.core.small_sample import Correction
 from betajax.fitting.objective import objective_of
-from betajax.fitting.ranking import merit, without_plateaus
+from betajax.fitting.ranking import covariance_root, height, is_maximum, merit, without_plateaus
 from betajax.fitting.search import Method
 from betajax.fitting.starts import Plan, starts_from
+from betajax.inference.corrections import correction_at
+from betajax.runtime.backend import choose, namespace, on_host, per_model
 from betajax.runtime.compilation import Program
-from betajax.solvers.base import Status
-from betajax.solvers.multistart import SEARCHES
+from betajax.solvers.base import Estimate, Objective
+from betajax.solvers.multistart import SEARCHES, Starts, search_each_model
 
+WIDEST_BLOCK = 1024  # rows that a fused program takes at once
 _LEAST_PIVOT = 1e-6  # of a shared, whitened design on one model's rows
 
 
 class Job(NamedTuple):
-    """What is fixed at compile time."""
+    """How to fit each model. It is fixed at compile time."""
 
     method: Method
-    rank: Any
-    observed: bool
+    rank: Any  # a `ranking.Rank`
+    observed: bool  # whether errors come from the observed information, or else the expected
     tests: bool = True  # whether the small-sample correction is wanted
-    lanes: int = 1  # how many models advance together
 
 
-class Problem(NamedTuple):
-    """One model's arrays, with rows as (blocks, width). In a chunk, any of them may have a leading axis of models."""
+class ModelArrays(NamedTuple):
+    """Some models' data, with rows last. An array has a leading axis of models unless they all share it."""
 
     response: Any  # on the unit scale; NaN in rows that are not used
     weights: Any
-    columns: tuple[Any, ...]  # per submodel (blocks, terms, width), whitened; None for a constant
+    designs: tuple[Design, ...]  # whitened
     offsets: tuple[Any, ...]
-    bases: tuple[Any, ...]  # per submodel, from whitened coefficients to the user's
+    basis: Any  # from whitened coefficients to the user's
     active: Any  # which parameters exist; the others have columns of zeros
 
+    def has_model_axis(self) -> Any:
+        """The same tree, with a flag in place of each array."""
 
-_AXES = Problem(2, 2, (3,), (2,), (2,), 1)  # how many axes each field has for one model
+        def flags(field: Any, axes_of_one_model: int) -> Any:
+            return jax.tree.map(lambda array: array.ndim > axes_of_one_model, field)
+
+        return ModelArrays(
+            response=flags(self.response, 1),
+            weights=flags(self.weights, 1),
+            designs=flags(self.designs, 2),
+            offsets=flags(self.offsets, 1),
+            basis=flags(self.basis, 2),
+            active=flags(self.active, 1),
+        )
+
+    def select(self, models: Any) -> "ModelArrays":
+        """Some of the models, by a slice or by their indices."""
+        return jax.tree.map(lambda array, own: array[models] if own else array, self, self.has_model_axis())
 
 
-class Estimates(NamedTuple):
-    """One model's results, or with a leading axis a chunk's."""
+class Answers(NamedTuple):
+    """What a batch keeps of each model's fit. Log-likelihoods are on the unit scale."""
 
     verdict: Any
-    loglik: Any  # on the unit scale. Without a maximum, the highest that was reached
+    loglik: Any
+    height: Any  # the log-likelihood that a fit of the family's limit must reach to replace this one
     rows: Any
     weight: Any  # of the rows that have a density
     maxima: Any
+    # The remaining fields have a value per parameter.
     params: Any
     stderr: Any
     bias: Any
     inflation: Any
     df: Any
 
-
-def _lacks_rank(rows: Rows, used: Array) -> Any:
-    def gram(block: Block) -> list[Array]:
-        present = jnp.where(block.weights > 0, 1.0, 0.0)
-        return [cross_products(design, [(design, present)]) for design in block.designs if isinstance(design, Dense)]
-
-    # A column that is inactive is exactly zero; one that only these rows lack is not, since it was whitened.
-    pivots = [lax.linalg.cholesky(filled_diagonal(one / used)).diagonal() for one in rows.total(gram)]
-    return ~jnp.all(jnp.concatenate([jnp.ones(1), *pivots]) ** 2 > _LEAST_PIVOT)
+    def flattened(self) -> Any:
+        """One row of numbers per model, which is how answers leave a device and are stored in a checkpoint."""
+        xp = namespace(self.params)
+        scalars = xp.stack(self[:SCALAR_FIELDS], axis=-1)
+        return xp.concatenate([scalars, *self[SCALAR_FIELDS:]], axis=-1)
 
 
-def _correction(job: Job, likelihood: Likelihood, problem: Problem, point: Array, used: Array) -> Any:
-    if not job.tests:
-        return [jnp.zeros_like(point)] * 3
-    family, rows = likelihood
-    terms = jnp.sum(problem.active[: rows.sizes[0]])
-    used = jnp.maximum(used, terms + 1)
-    if rows.blocks.has_constant_spread:
-        slope = family.precision_power * family.spread_link.dlog(point[rows.sizes[0]]) / problem.bases[1][0, 0]
-        return small_sample.constant_precision(jnp, used, terms, rows.sizes, slope)
-    everything = normal_slice(likelihood, point)
-    return small_sample.varying_precision(jnp, used, terms, lambda: [everything], problem.bases, job.observed)
+Estimates = Answers  # the name that batch/result.py imports
+
+SCALAR_FIELDS = Answers._fields.index("params")
+_VECTOR_FIELDS = len(Answers._fields) - SCALAR_FIELDS
 
 
-def fit_one(job: Job, problem: Problem, plan: Plan) -> Estimates:
-    family, optimizer, policy = job.method
-    weights = jnp.where(jnp.isnan(problem.response), 0.0, problem.weights)
-    designs = tuple(Constant() if columns is None else Dense(columns) for columns in problem.columns)
-    block = Block(jnp.where(weights > 0, problem.response, 0.5), weights, designs, problem.offsets)
-    rows = Rows(block, np.int32(len(weights)))
-    likelihood = Likelihood.of(family, rows)
-    used, weight = jnp.sum(weights > 0).astype(float), likelihood.total_weight()
-    deficient, dense = _lacks_rank(likelihood.rows, used), weights * family.is_density_at(block.response)
+def _flattened_width(parameters: int) -> int:
+    return SCALAR_FIELDS + _VECTOR_FIELDS * parameters
 
-    plain = objective_of(likelihood)
 
-    def evaluate(point: Array, exactness: Any) -> Evaluation:
-        found = plain.evaluate(point, exactness)
-        return found._replace(curvature=found.curvature + jnp.diag(jnp.where(problem.active, 0.0, 1.0)))
+def unflatten(rows: np.ndarray) -> Answers:
+    """Views of flattened answers, so that writing to a field changes the rows."""
+    parameters = (rows.shape[1] - SCALAR_FIELDS) // _VECTOR_FIELDS
+    return Answers(*rows[:, :SCALAR_FIELDS].T, *split(rows[:, SCALAR_FIELDS:], [parameters] * _VECTOR_FIELDS))
 
+
+def no_answers(models: int, parameters: int) -> np.ndarray:
+    """Flattened answers that hold only NaN."""
+    return np.full((models, _flattened_width(parameters)), np.nan)
+
+
+def _with_unused_rows_masked(models: ModelArrays) -> ModelArrays:
+    """A row that a model does not use gets a weight of zero, and a response that every family accepts."""
+    xp = namespace(models.response)
+    weights = xp.where(xp.isnan(models.response), 0.0, models.weights)
+    return models._replace(response=xp.where(weights > 0, models.response, 0.5), weights=weights)
+
+
+def _rows_of(models: ModelArrays) -> Rows | HostRows:
+    whole = Block(models.response, models.weights, models.designs, models.offsets)
+    if on_host(models.response):
+        return HostRows([whole])
+    count = -(-len(models.response) // WIDEST_BLOCK)
+    blocks = jax.tree.map(lambda array: jnp.moveaxis(array.reshape(*array.shape[:-1], count, -1), -2, 0), whole)
+    return Rows(blocks, np.int32(count))
+
+
+def _lacks_rank(models: ModelArrays, row_count: Any) -> Any:
+    """Whether the rows that a model uses fail to span its designs."""
+    xp = namespace(models.weights)
+    shares = (models.weights > 0) / per_model(row_count)
+    has_rank = row_count > 0
+    for design in models.designs:
+        if isinstance(design, Dense):
+            # An inactive column is exactly zero. One that only these rows lack is not, since it was whitened.
+            gram = matrices.filled_diagonal(cross_products(design, [(design, shares)]))
+            has_rank &= xp.all(matrices.diagonal(matrices.cholesky(gram)) ** 2 > _LEAST_PIVOT, axis=-1)
+    return ~has_rank
+
+
+def _objective(family: Family, models: ModelArrays) -> Objective:
+    """An inactive parameter has no gradient. It gets a curvature of 1, so that it stays at zero."""
+    objective = objective_of(Likelihood.of(family, _rows_of(models)))
+    padding = namespace(models.active).where(models.active, 0.0, 1.0)
+
+    def evaluate(point: Any, observed: Any) -> Evaluation:
+        found = objective.evaluate(point, observed)
+        return found._replace(curvature=matrices.plus_diagonal(found.curvature, padding))
+
+    return objective._replace(evaluate=evaluate)
+
+
+def _search(method: Method, models: ModelArrays, starts: Starts) -> Estimate:
+    family, optimizer, policy = method
+    if on_host(models.response):
+        return search_each_model(lambda running: _objective(family, models.select(running)), starts, policy)
+    return SEARCHES[optimizer](_objective(family, models), starts, policy)
+
+
+def _diagonal_blocks(matrix: Any, sizes: Sequence[int]) -> list[Any]:
+    edges = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+    return [matrix[..., start:stop, start:stop] for start, stop in edges]
+
+
+def fit_models(job: Job, models: ModelArrays, plan: Plan) -> Answers:
+    """Search from each start, choose among the maxima, and work out the errors. The host takes Newton steps only."""
+    family = job.method.family
+    xp = namespace(models.response)
+    models = _with_unused_rows_masked(models)
+    rows = _rows_of(models)
+    row_count = (models.weights > 0).sum(axis=-1)
+    weight = models.weights.sum(axis=-1)
+    density_weights = models.weights * family.is_density_at(models.response)
+
+    # A start that is not finite ends at once.
+    is_collinear = _lacks_rank(models, row_count)
     starts = starts_from(family, rows, plan)
-    starts = starts._replace(points=jnp.where(deficient, np.nan, starts.points))  # such a start ends at once
-    outcome = SEARCHES[optimizer](plain._replace(evaluate=evaluate), starts, policy)
-    outcome = without_plateaus(family, outcome, likelihood.rows.sizes)
+    starts = starts._replace(points=xp.where(per_model(is_collinear), np.nan, starts.points))
+    estimates = without_plateaus(family, _search(job.method, models, starts), rows.sizes)
 
-    peaks, logliks = outcome.status == Status.CONVERGED, weight * outcome.value
-    best = jnp.argmax(merit(outcome, weight, job.rank))
-    point, factor = outcome.point[best], outcome.factor[best]
+    best_start = merit(estimates, weight, job.rank).argmax(axis=0)
+    best = estimates.at((best_start, *np.indices(best_start.shape)))
     if not job.observed:
-        factor = lax.linalg.cholesky(evaluate(point, 0.0).curvature)
-    basis = jax.scipy.linalg.block_diag(*problem.bases)
-    root = lax.linalg.triangular_solve(factor, basis.T, left_side=True, lower=True)
-    verdict = jnp.where(deficient, Verdict.COLLINEAR, jnp.where(peaks.any(), Verdict.OK, Verdict.NO_MAXIMUM))
-    return Estimates(
-        verdict,
-        jnp.where(peaks.any(), logliks[best], logliks.max()),
-        used,
-        jnp.sum(dense),
-        jnp.sum(peaks),
-        basis @ point,
-        jnp.sqrt(jnp.sum(root**2, axis=0) / weight),
-        *_correction(job, likelihood, problem, point, jnp.sum(dense > 0).astype(float)),
-    )
+        best = best._replace(factor=matrices.cholesky(_objective(family, models).evaluate(best.point, 0.0).curvature))
+    root = covariance_root(best, models.basis, weight)
 
-
-def per_model(problem: Problem) -> Problem:
-    """For each array, whether it has an axis of models."""
-    return Problem(
-        *(
-            jax.tree.map(lambda array, axes=axes: array.ndim > np.max(axes), field)
-            for field, axes in zip(problem, _AXES, strict=True)
+    correction = Correction(*[xp.zeros_like(best.point)] * 3)
+    if job.tests:
+        correction = correction_at(
+            Likelihood.of(family, rows),
+            best.point,
+            rows=(density_weights > 0).sum(axis=-1),
+            terms=models.active[..., : rows.sizes[0]].sum(axis=-1),
+            bases=_diagonal_blocks(models.basis, rows.sizes),
+            observed=job.observed,
         )
+
+    verdict = choose(is_maximum(best), Verdict.OK.value, Verdict.NO_MAXIMUM.value)
+    return Answers(
+        verdict=choose(is_collinear, Verdict.COLLINEAR.value, verdict),
+        loglik=weight * best.value,
+        height=weight * height(estimates),
+        rows=row_count,
+        weight=density_weights.sum(axis=-1),
+        maxima=is_maximum(estimates).sum(axis=0),
+        params=(models.basis @ best.point[..., None])[..., 0],
+        stderr=xp.sqrt((root**2).sum(axis=-2)),
+        **correction._asdict(),
     )
 
 
 @Program
-def fit_chunk(job: Job, problem: Problem, plan: Plan, count: Any) -> Array:
-    """The first `count` models' `Estimates`, each flattened to a row. The capacity is a multiple of the lanes."""
-    varies = per_model(problem)
-    capacity = len(problem.response)
+def fit_chunk(job_and_lanes: tuple[Job, int], models: ModelArrays, plan: Plan, count: Any) -> Array:
+    """The first `count` models' flattened answers. Each lane fits one model, and the lanes advance together.
 
-    def flat(problem: Problem) -> Array:
-        return jnp.concatenate([jnp.ravel(field).astype(float) for field in fit_one(job, problem, plan)])
+    The number of models in the arrays is a multiple of the lanes.
+    """
+    job, lanes = job_and_lanes
+    has_model_axis = models.has_model_axis()
+    axes = jax.tree.map(lambda own: 0 if own else None, has_model_axis)
+    fit_lanes = jax.vmap(lambda model: fit_models(job, model, plan).flattened(), (axes,))
 
-    def fit_lanes(index: Array, results: Array) -> Array:
-        first = index * job.lanes
-        some = jax.tree.map(lambda x, own: lax.dynamic_slice_in_dim(x, first, job.lanes) if own else x, problem, varies)
-        axes = jax.tree.map(lambda own: 0 if own else None, varies)
-        return lax.dynamic_update_slice_in_dim(results, jax.vmap(flat, (axes,))(some), first, 0)
+    def add_answers(index: Array, answers: Array) -> Array:
+        def of_lanes(array: Array, own: bool) -> Array:
+            return lax.dynamic_slice_in_dim(array, index * lanes, lanes) if own else array
 
-    results = jnp.zeros((capacity, sum(_widths(problem.active.shape[-1]))))
-    return lax.fori_loop(np.int32(0), (count + job.lanes - 1) // job.lanes, fit_lanes, results)
+        found = fit_lanes(jax.tree.map(of_lanes, models, has_model_axis))
+        return lax.dynamic_update_slice_in_dim(answers, found, index * lanes, 0)
 
-
-def _widths(parameters: int) -> list[int]:
-    return [1] * 5 + [parameters] * 5
-
-
-def unflatten(results: np.ndarray) -> Estimates:
-    """Views of `fit_chunk`'s rows."""
-    fields = split(results, _widths(results.shape[1] // 5 - 1))
-    return Estimates(*(field[:, 0] for field in fields[:5]), *fields[5:])
-
-
-def no_estimates(count: int, parameters: int) -> np.ndarray:
-    return np.full((count, sum(_widths(parameters))), np.nan)
+    answers = jnp.zeros((len(models.response), _flattened_width(models.active.shape[-1])))
+    return lax.fori_loop(np.int32(0), (count + lanes - 1) // lanes, add_answers, answers)

@@ -73,7 +73,9 @@ class Member(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Problems(ABC):
+class ModelSource(ABC):
+    """What all models of a batch have in common, and where each one's data comes from."""
+
     family: Family
     bounds: Bounds
     bounds_given: bool
@@ -83,10 +85,12 @@ class Problems(ABC):
 
     @property
     @abstractmethod
-    def names(self) -> pd.Index: ...
+    def names(self) -> pd.Index:
+        """Each model's label."""
 
     @abstractmethod
-    def _data(self) -> Iterator[np.ndarray]: ...
+    def _data(self) -> Iterator[np.ndarray]:
+        """The responses and weights, in pieces, for a checkpoint to recognise."""
 
     @property
     def columns(self) -> dict[str, tuple[str, ...]]:
@@ -105,6 +109,9 @@ class Problems(ABC):
         }
 
 
+Problems = ModelSource  # the name that batch/batch.py imports
+
+
 def _digest(parts: Iterator[np.ndarray]) -> str:
     digest = hashlib.sha256()
     for part in parts:
@@ -113,7 +120,7 @@ def _digest(parts: Iterator[np.ndarray]) -> str:
 
 
 @dataclass(frozen=True)
-class SharedRows(Problems):
+class SharedRows(ModelSource):
     """Models that share a design. Either the responses or the weights may be one vector for all."""
 
     responses: Aligned | np.ndarray
@@ -132,10 +139,10 @@ class SharedRows(Problems):
         responses = self.bounds.to_unit(responses)
         if weights.ndim == 1:
             return responses, weights
-        if len(bad := np.flatnonzero(((weights < 0) | np.isinf(weights)).any(axis=1))):
-            raise DataError(
-                f"The weights of model '{self.names[start + bad[0]]}' are negative or infinite in some row."
-            )
+        is_invalid = ((weights < 0) | np.isinf(weights)).any(axis=1)
+        if is_invalid.any():
+            name = self.names[start + is_invalid.argmax()]
+            raise DataError(f"The weights of model '{name}' are negative or infinite in some row.")
         return np.where(weights > 0, responses, np.nan), weights
 
     def _data(self) -> Iterator[np.ndarray]:
@@ -145,7 +152,7 @@ class SharedRows(Problems):
 
 
 @dataclass(frozen=True)
-class Grouped(Problems):
+class Grouped(ModelSource):
     """One model per group of rows."""
 
     labels: pd.Index

@@ -1,4 +1,4 @@
-"""A planner's tasks through an executor, with retries, checkpoints and progress."""
+"""Run a planner's tasks through an executor, with retries, checkpoints and progress."""
 
 from collections.abc import Iterator, Mapping
 
@@ -7,29 +7,32 @@ import numpy as np
 from betajax.batch.checkpoint import Checkpoint
 from betajax.batch.chunks import Chunk
 from betajax.batch.executors import Executor, run_chunks
-from betajax.batch.kernel import no_estimates
+from betajax.batch.kernel import no_answers
 from betajax.batch.tasks import Planner, Task
 from betajax.messages.progress import progress_bar
 
 
 def run_tasks(
-    planner: Planner, executor: Executor, store: Checkpoint | None, progress: bool | None
+    planner: Planner, executor: Executor, checkpoint: Checkpoint | None, progress: bool | None
 ) -> tuple[Task, int]:
-    """Every model's results as one task, and how many of them came from the checkpoint."""
-    total, resumed = len(planner.problems.names), 0
+    """Return every model's results as one task, and how many of them came from the checkpoint."""
+    total = len(planner.source.names)
     reduced = np.empty((total, len(planner.variants) - 1))
-    whole = Task(0, no_estimates(total, len(planner.columns)), reduced, np.empty(total, object))
+    whole = Task(0, no_answers(total, len(planner.columns)), reduced, np.empty(total, object))
+    resumed = 0
+
     with progress_bar("Fitting", total, progress) as advance:
 
         def keep(index: int, arrays: Mapping[str, np.ndarray]) -> None:
+            first = index * planner.models_per_task
             for name, values in arrays.items():
-                getattr(whole, name)[index * planner.models_per_task :][: len(values)] = values
+                getattr(whole, name)[first : first + len(values)] = values
             advance(len(arrays["notes"]))
 
         def pending() -> Iterator[tuple[Task, list[Chunk]]]:
             nonlocal resumed
             for index in range(-(-total // planner.models_per_task)):
-                if store is not None and (stored := store.load(index)):
+                if checkpoint is not None and (stored := checkpoint.load(index)):
                     keep(index, stored)
                     resumed += len(stored["notes"])
                 else:
@@ -38,14 +41,13 @@ def run_tasks(
 
         def finish(task: Task, results: list[np.ndarray]) -> None:
             task.absorb(results)
-            for retry, at_limit in ((planner.retry_alone, False), (planner.retry_at_limit, True)):
-                retry(task)
-                if task.chunks:
-                    task.absorb(executor.result(executor.submit(task.chunks)), at_limit)
+            planner.retry_alone(task)
+            if task.chunks:
+                task.absorb(executor.result(executor.submit(task.chunks)))
             task.shared = None
             arrays = {"estimates": task.estimates, "reduced": task.reduced, "notes": task.notes}
-            if store is not None:
-                store.save(task.index, arrays | {"notes": task.notes.astype(str)})
+            if checkpoint is not None:
+                checkpoint.save(task.index, arrays | {"notes": task.notes.astype(str)})
             keep(task.index, arrays)
 
         run_chunks(executor, pending(), finish)

@@ -1,4 +1,4 @@
-"""Why a model in a batch has no estimates, and the screening that settles most such cases before any fitting."""
+"""Why a model in a batch has no estimates, and the screening that finds most such cases before any fitting."""
 
 import enum
 
@@ -24,7 +24,8 @@ class Verdict(enum.IntEnum):
 
 def screen(family: Family, unit: np.ndarray, bounds_given: bool) -> np.ndarray:
     """A verdict for each row of responses on the unit scale, where NaN marks a value that is not used."""
-    lowest, highest = np.fmin.reduce(unit, axis=1, initial=np.inf), np.fmax.reduce(unit, axis=1, initial=-np.inf)
+    lowest = np.fmin.reduce(unit, axis=1, initial=np.inf)
+    highest = np.fmax.reduce(unit, axis=1, initial=-np.inf)
     bounded = bounds_given or family.support is not Support.REAL_LINE
     reasons = {
         Verdict.EMPTY: lowest > highest,

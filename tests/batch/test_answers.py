@@ -8,6 +8,7 @@ from scipy import stats
 from scipy.special import expit
 
 import betajax as bj
+from betajax.core.families import FAMILIES, Support
 from tests import simulated
 from tests.shared import data, hard_cases, hard_table, needs_shared, reference
 
@@ -19,16 +20,25 @@ def responses(frame, count, seed=0, effect=0.5, slope=0.4):
     return np.clip(generator.beta(mu * phi, (1 - mu) * phi), 1e-12, 1 - 1e-12)
 
 
+def stretched(Y):
+    """Widened and censored, so that every response reaches both bounds."""
+    low, high = np.quantile(Y, [0.1, 0.9], axis=0)
+    return np.clip((Y - low) / (high - low), 0, 1)
+
+
 def assert_same(batch, model, single):
     assert batch.status[model] == "ok"
     assert batch.loglik[model] == pytest.approx(single.loglik, rel=1e-10)
     for submodel in single.coef:
         for name in ("coef", "stderr", "pvalues"):
-            found, expected = getattr(batch, name)[submodel].loc[model].dropna(), getattr(single, name)[submodel]
+            found = getattr(batch, name)[submodel].loc[model].dropna()
+            expected = getattr(single, name)[submodel]
             assert list(found.index) == list(expected.index)
             if name == "pvalues":
-                found, expected = np.log(found + 1e-300), np.log(expected + 1e-300)
+                found = np.log(found + 1e-300)
+                expected = np.log(expected + 1e-300)
             assert_allclose(found, expected, rtol=1e-6, atol=1e-9)
+    assert sum(coef.loc[model].count() for coef in batch.coef.values()) == len(single.params)
 
 
 FRAME = simulated.table(50)
@@ -52,20 +62,48 @@ def test_many_responses_with_their_own_missing_values(formula, options, fitting)
         assert_same(batch, model, bj.Model(f"y {formula}", frame.assign(y=Y[:, model]), **options).fit(**fitting))
 
 
+@pytest.mark.parametrize("formula", ["~ x + z", "~ x + z | z"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_family_gives_each_model_its_single_fit(family, formula):
+    Y = responses(FRAME, 12)
+    if FAMILIES[family].support is Support.CLOSED_INTERVAL:
+        # Some responses reach both bounds, some one, and the rest neither.
+        Y[:, :6] = stretched(Y[:, :6])
+        Y[:, 2:4] = 0.9 * Y[:, 2:4]
+        Y[:, 4:6] = 1 - 0.9 * Y[:, 4:6]
+    Y[:5, ::2] = np.nan
+    frame = pd.concat([FRAME.assign(y=Y[:, model], model=model) for model in range(12)])
+    by_columns = bj.Batch(Y, formula, FRAME, family=family).fit()
+    by_groups = bj.Batch.by_group(f"y {formula}", frame, "model", family=family).fit()
+    for model in range(12):
+        single = bj.Model(f"y {formula}", FRAME.assign(y=Y[:, model]), family=family).fit()
+        assert_same(by_columns, model, single)
+        assert_same(by_groups, model, single)
+
+
+def test_the_limit_replaces_the_extended_beta_only_where_a_single_fit_takes_it():
+    frame = simulated.table(30)
+    Y = responses(frame, 40, effect=1.0)
+    batch = bj.Batch(Y, "~ x + z", frame, family="extended-beta").fit()
+    for model in range(40):
+        assert_same(batch, model, bj.Model("y ~ x + z", frame.assign(y=Y[:, model]), family="extended-beta").fit())
+    at_limit = batch.coef["exceedance"].isna().all(axis=1)
+    assert 0 < at_limit.sum() < 40
+
+
 def test_bad_responses_get_a_status_and_leave_their_neighbours_alone():
     _, X, Z = simulated.arrays(FRAME)
     good = responses(FRAME, 16)
     Y = good.copy()
-    Y[:, 1], Y[:, 3], Y[:, 5], Y[0, 7], Y[3:, 9], Y[:, 11], Y[0, 13] = (
-        np.nan,
-        0.4,
-        100 * Y[:, 5],
-        1,
-        np.nan,
-        expit(X[:, 1]),
-        np.inf,
-    )
-    batch, clean = bj.Batch.from_arrays(Y, X, Z).fit(), bj.Batch.from_arrays(good, X, Z).fit()
+    Y[:, 1] = np.nan
+    Y[:, 3] = 0.4
+    Y[:, 5] *= 100
+    Y[0, 7] = 1
+    Y[3:, 9] = np.nan
+    Y[:, 11] = expit(X[:, 1])
+    Y[0, 13] = np.inf
+    batch = bj.Batch.from_arrays(Y, X, Z).fit()
+    clean = bj.Batch.from_arrays(good, X, Z).fit()
     expected = ["empty", "constant", "out of range", "on a bound", "too few rows", "no maximum", "out of range", "ok"]
     assert [status.split(":")[0] for status in batch.status[1::2]] == expected
     assert batch.coef["mean"].iloc[1:15:2].isna().all(axis=None)
@@ -87,8 +125,10 @@ def test_a_response_that_lacks_a_level():
 
 def test_groups_of_unequal_size_that_lack_levels():
     frame = simulated.table(300).assign(site=np.repeat(list("pqrstuv"), [60, 25, 140, 40, 3, 30, 2]))
-    frame.loc[frame.site == "q", "g"], frame.loc[frame.site == "u", "y"] = "b", 0.5
-    frame.loc[(frame.site == "s") & (frame.g == "b"), "g"], frame.loc[frame.site == "v", "z"] = "c", np.nan
+    frame.loc[frame.site == "q", "g"] = "b"
+    frame.loc[(frame.site == "s") & (frame.g == "b"), "g"] = "c"
+    frame.loc[frame.site == "u", "y"] = 0.5
+    frame.loc[frame.site == "v", "z"] = np.nan
     frame = frame.sample(frac=1, random_state=0)
     batch = bj.Batch.by_group("y ~ g | scale(z)", frame, "site").fit(test="g", lr_test=True)
     assert [status.split(":")[0] for status in batch.status[["t", "u", "v"]]] == ["too few rows", "constant", "empty"]
@@ -142,7 +182,8 @@ def test_two_modes(case):
 
 @needs_shared
 def test_methylation_matches_betareg():
-    table, sites = data("methylation_hnscc.csv"), pd.DataFrame(reference("methylation_batch")["extra"]["sites"])
+    table = data("methylation_hnscc.csv")
+    sites = pd.DataFrame(reference("methylation_batch")["extra"]["sites"])
     for cov in ("observed", "expected"):
         batch = bj.Batch(table[sites["site"]], "~ case + age_z | case", table).fit(cov=cov)
         assert_allclose(pd.concat(batch.coef, axis=1), np.stack(sites["coefficients"]), rtol=1e-6)

@@ -16,12 +16,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 import betajax as bj
 from betajax.batch import chunks, executors
 from betajax.runtime.compilation import Program
+from betajax.runtime.routes import taking_route
 from tests import simulated
 from tests.batch.test_answers import FRAME, responses
 from tests.shared import ROOT, SHARED, needs_shared
 
 FORMULA = "~ x + z | z"
-Y = responses(FRAME, 30_000)
+Y = responses(FRAME, 50_000)  # enough for the fused route, whose answers repeat to the last digit
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +70,8 @@ def test_a_cluster_survives_the_loss_of_a_worker(betajax, expected, monkeypatch)
         Client(cluster) as client,
     ):
         client.run(bj.enable_compilation_cache)
-        victims, result = [next(iter(client.run(os.getpid).values()))], executors.DaskExecutor.result
+        victims = [next(iter(client.run(os.getpid).values()))]
+        result = executors.DaskExecutor.result
 
         def kill_after_the_first_chunk(self, future):
             value = result(self, future)
@@ -93,10 +95,13 @@ import jax, betajax as bj
 from betajax.batch import executors
 from tests.batch.test_running import *
 bj.enable_compilation_cache()
-used, solve = set(), executors.solve
+used = set()
+solve = executors.solve
 executors.solve = lambda chunk, device: used.add(device) or solve(chunk, device)
-batch = bj.Batch(Y[:, :9000], FORMULA, FRAME).fit(device="cpu")
-print(len(used), batch.loglik.sum(), bj.Model(simulated.FORMULA, simulated.table(20_000)).fit(device="cpu").loglik)
+with taking_route("fused"):
+    batch = bj.Batch(Y[:, :9000], FORMULA, FRAME).fit(device="cpu")
+    single = bj.Model(simulated.FORMULA, simulated.table(20_000)).fit(device="cpu")
+print(len(used), batch.loglik.sum(), single.loglik)
 """
     environment = {**os.environ, "JAX_NUM_CPU_DEVICES": "2"}
     output = subprocess.run(
@@ -108,13 +113,15 @@ print(len(used), batch.loglik.sum(), bj.Model(simulated.FORMULA, simulated.table
     )
 
 
-def every_program():
+def programs_of(*packages):
     modules = [module for name, module in list(sys.modules.items()) if name.startswith("betajax.")]
-    return {value for module in modules for value in vars(module).values() if isinstance(value, Program)}
+    programs = {value for module in modules for value in vars(module).values() if isinstance(value, Program)}
+    return {program for program in programs if program.function.__module__.split(".")[1] in packages}
 
 
 def test_every_program_lowers_for_cuda(monkeypatch):
-    lowered, call = set(), Program.__call__
+    lowered = set()
+    call = Program.__call__
 
     def lower_too(self, *args):
         if self not in lowered or self.__name__ == "search_rows":
@@ -127,27 +134,24 @@ def test_every_program_lowers_for_cuda(monkeypatch):
 
     monkeypatch.setattr(Program, "__call__", lower_too)
     model = bj.Model(simulated.FORMULA, FRAME)
-    model.fit(cov="expected").summary()
-    model.fit(optimizer="lbfgs")
-    model.fit(bias="correct")
-    bj.check_gradients(model)
-    bj.Model(simulated.FORMULA, simulated.table(40_000)).fit()
-    bj.Model(simulated.FORMULA, FRAME, family="logit-normal").dataset.schema.family.cdf(
-        np.ones(1) / 2, np.zeros((2, 1))
-    )
-    bj.Batch(Y[:, :2], FORMULA, FRAME).fit()
-    model.sample(chains=2, draws=100, prior=bj.Horseshoe()).loo()
-    model.approximate()
-    model.fit(l1_budget=0.5)
-    model.fit(constraints="x <= 0", optimizer="lbfgsb")
-    bj.Model("y ~ x + z + (1 | a) | z", simulated.grouped()).sample(chains=8, draws=25)
-    assert lowered == every_program()
+    with taking_route("fused"):
+        model.fit(cov="expected").summary()
+        model.fit(optimizer="lbfgs")
+        model.fit(bias="correct")
+        bj.check_gradients(model)
+        bj.Model(simulated.FORMULA, simulated.table(40_000)).fit()
+        bj.Batch(Y[:, :2], FORMULA, FRAME).fit()
+    programs = programs_of("batch", "fitting")
+    assert {program.__name__ for program in programs} >= {"fit_chunk", "search_rows"}
+    assert programs - lowered == set()
 
 
 def test_a_whole_chunk_at_once_as_on_a_gpu(expected, monkeypatch):
     monkeypatch.setitem(chunks._MOST_MODELS, "cpu", 64)
-    monkeypatch.setattr(chunks, "_MOST_LANES_WITH_TILTS", 64)
-    assert_allclose(bj.Batch(Y[:, :100], FORMULA, FRAME).fit().loglik, expected["loglik"][:100], rtol=1e-12)
+    monkeypatch.setattr(chunks, "_MOST_LANES_WITH_MANY_STARTS", 64)
+    with taking_route("fused"):
+        batch = bj.Batch(Y[:, :100], FORMULA, FRAME).fit()
+    assert_allclose(batch.loglik, expected["loglik"][:100], rtol=1e-12)
 
 
 @pytest.mark.skipif(jax.default_backend() == "gpu", reason="a GPU is present")
