@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from betajax.data.labels import Groups, match_levels
+from betajax.data.labels import find_levels
 from betajax.messages.wording import quoted
 
 
 def place_of(label: Any, levels: list[Any]) -> int:
     """Find a label among the levels, whether it is written as a number or as text."""
-    place = int(match_levels(Groups([label], np.zeros(1, int)), levels)[0])
+    place = int(find_levels([label], levels)[0])
     if place < 0:
         raise ValueError(f"'{label}' is not among its levels, {quoted(levels, 12)}.")
     return place

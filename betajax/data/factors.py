@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from betajax.data.contrasts import CONTRASTS, Contrasts, Polynomial, Treatment, place_of, treatment_by_place
-from betajax.data.labels import Groups, group_rows, match_levels
+from betajax.data.labels import Groups, find_levels, group_rows, match_levels
 from betajax.data.values import Factor, Logical, State, as_factor, as_list, as_numbers, is_labels
 from betajax.messages import limits
 from betajax.messages.wording import quoted, suggestion
@@ -77,14 +77,24 @@ def _relevel(x: Any, ref: Any, *, state: State) -> Factor:
     if not state:
         is_place = not isinstance(ref, str | bool) and ref in range(1, len(levels) + 1)
         state["first"] = levels[int(ref) - 1 if is_place else place_of(ref, levels)]
-    is_first = match_levels(Groups(levels, np.arange(len(levels))), [state["first"]]) == 0
+    is_first = find_levels(levels, [state["first"]]) == 0
     order = np.argsort(~is_first, kind="stable")
     return Factor(Groups([levels[place] for place in order], np.argsort(order)[codes]))
 
 
-def _combinations(parts: tuple[Any, ...], separator: str) -> Groups:
+def _spelt_as_known(part: Any, key: str, state: State) -> Groups:
+    """Spell each label as the training rows did, so that 7 in new rows joins the same text as "007" did."""
+    levels, codes = as_factor(part).groups
+    known = state.setdefault(key, levels)
+    places = find_levels(levels, known)
+    return Groups([level if place < 0 else known[place] for level, place in zip(levels, places, strict=True)], codes)
+
+
+def _combinations(parts: tuple[Any, ...], separator: str, state: State) -> Groups:
     """Label the combinations that occur. The first part varies fastest, and a constant part is in every label."""
-    factors = {place: as_factor(part).groups for place, part in enumerate(parts) if not np.isscalar(part)}
+    factors = {
+        place: _spelt_as_known(part, str(place), state) for place, part in enumerate(parts) if not np.isscalar(part)
+    }
     if not factors:
         raise TypeError("it needs a column.")
     cells, codes = np.unique([groups.codes for groups in factors.values()][::-1], axis=1, return_inverse=True)
@@ -94,8 +104,8 @@ def _combinations(parts: tuple[Any, ...], separator: str) -> Groups:
     return Groups([separator.join(map(str, cell)) for cell in zip(*words, strict=True)], codes.ravel())
 
 
-def _interaction(*parts: Any, sep: str = ".", drop: bool = True) -> Factor:
-    groups = _combinations(parts, sep)
+def _interaction(*parts: Any, sep: str = ".", drop: bool = True, state: State) -> Factor:
+    groups = _combinations(parts, sep, state)
     if len(set(groups.levels)) < len(groups.levels):
         raise ValueError(f"two combinations get the same label. Pass a `sep` other than '{sep}'.")
     return Factor(groups)
@@ -178,7 +188,7 @@ FACTOR_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "relevel": _relevel,
     "droplevels": lambda x: replace(as_factor(x), is_text=False),
     "interaction": _interaction,
-    "paste": lambda *parts, sep=" ": _as_text(_combinations(parts, sep)),
-    "paste0": lambda *parts: _as_text(_combinations(parts, "")),
-    "as.character": lambda x: _as_text(as_factor(x).groups),
+    "paste": lambda *parts, sep=" ", state: _as_text(_combinations(parts, sep, state)),
+    "paste0": lambda *parts, state: _as_text(_combinations(parts, "", state)),
+    "as.character": lambda x, *, state: _as_text(_combinations((x,), "", state)),
 }

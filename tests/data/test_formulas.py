@@ -241,3 +241,14 @@ def test_ordinary_formulas_import_nothing_heavy():
     )
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True, cwd=ROOT)
     assert run.stdout.strip() == "[]"
+
+
+@pytest.mark.parametrize("term", ["interaction(code, flag)", "paste(code, flag)", "as.character(code)"])
+def test_joined_labels_are_known_whatever_their_type(term):
+    schema = bj.Model(f"y ~ {term}", FRAME.assign(code=np.where(FRAME.k > 1, "007", "010"))).dataset.schema
+    as_trained, retyped = (
+        schema.read(new, 1).matrices[0].values
+        for new in ({"code": ["010", "007"], "flag": [True, False]}, {"code": [10, 7], "flag": ["TRUE", "FALSE"]})
+    )
+    assert_allclose(retyped, as_trained)
+    assert np.any(as_trained[0] != as_trained[1])
