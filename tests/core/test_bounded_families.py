@@ -1,5 +1,6 @@
-"""The families with mass on the bounds, against densities written here with SciPy and mpmath."""
+"""These tests check the families with mass on the bounds against densities written here with SciPy and mpmath."""
 
+import collections
 import itertools
 
 import jax
@@ -12,6 +13,8 @@ from scipy import integrate, special, stats
 from betajax.core.families import make_family
 from betajax.core.families.base import pairs_of
 from betajax.core.incomplete_beta import log_incomplete_beta
+from betajax.runtime.compilation import program_count
+from betajax.runtime.routes import taking_route
 from betajax.runtime.rowwise import over_rows
 
 CASES = {
@@ -33,10 +36,12 @@ def given_exceedance(y, a, b, u):
 
 def oracle(family, y, eta, zeta, *others):
     mu = special.ndtr(eta) if family.link == "probit" else special.expit(eta)
-    a, b = mu * np.exp(zeta), (1 - mu) * np.exp(zeta)
+    a = mu * np.exp(zeta)
+    b = (1 - mu) * np.exp(zeta)
     if family.name == "extended-beta":
         log_t = np.arange(-45, 4.5, 0.002)
-        nodes, weights = np.exp(log_t), 0.002 * np.exp(log_t - np.exp(log_t))
+        nodes = np.exp(log_t)
+        weights = 0.002 * np.exp(log_t - nodes)
         if hasattr(family, "nodes"):
             nodes, weights = special.roots_laguerre(family.nodes)
         return np.log(weights @ given_exceedance(y, a, b, nodes * np.exp(others[0])))
@@ -56,15 +61,17 @@ def all_terms(family, columns, _):
 
 @every_case
 def test_derivatives_match_differences_of_the_density(family, others):
-    count, step = len(family.submodels), 1e-3
+    count = len(family.submodels)
+    step = 1e-3
+    steps = step * np.eye(count)
     responses = [0.02, 0.5, 0.93, *itertools.compress([0.0, 1.0], family.masses)]
-    for y, first in itertools.product(responses, [(0.4, 2.0), (-1.5, -0.5)]):
-        at, steps = np.array([*first, *others]), step * np.eye(count)
+    for y, (eta, zeta) in itertools.product(responses, [(0.4, 2.0), (-1.5, -0.5)]):
+        at = np.array([eta, zeta, *others])
 
         def density(*moves, y=y, at=at):
             return oracle(family, y, *(at + sum(moves)))
 
-        first = [(density(one) - density(-one)) / (2 * step) for one in steps]
+        first = [(density(move) - density(-move)) / (2 * step) for move in steps]
         second = [
             (density(k, -j) + density(-k, j) - density(k, j) - density(-k, -j)) / (4 * step**2)
             for k, j in itertools.combinations_with_replacement(steps, 2)
@@ -77,21 +84,24 @@ def test_derivatives_match_differences_of_the_density(family, others):
 @every_case
 def test_the_distribution_agrees_with_its_density(family, others):
     points, weights = np.polynomial.legendre.leggauss(400)
-    y, weights = np.r_[0, 1, np.sin(np.pi * (points + 1) / 4) ** 2], weights * np.pi / 4 * np.cos(np.pi * points / 2)
+    y = np.r_[0, 1, np.sin(np.pi * (points + 1) / 4) ** 2]
+    weights = weights * np.pi / 4 * np.cos(np.pi * points / 2)
     at = [np.full(len(y), value) for value in (0.3, 2.0, *others)]
     mass = np.exp(family.log_density(y, at)) * np.r_[1, 1, weights]
     assert mass.sum() == pytest.approx(1, abs=1e-8)
     assert_allclose(np.array(family.point_masses(at))[:, 0], mass[:2], atol=1e-9)
     assert_allclose([family.mean(at)[0], family.variance(at)[0]], [mass @ y, mass @ (y - mass @ y) ** 2], rtol=1e-7)
 
-    one = [values[:1] for values in at]
+    first_row = [values[:1] for values in at]
     below = integrate.quad(lambda t: np.exp(oracle(family, t, 0.3, 2.0, *others)), 0, 0.7)[0] + mass[0]
-    assert family.cdf(np.array([0.7]), one)[0] == pytest.approx(below, abs=1e-8)
+    assert family.cdf(np.array([0.7]), first_row)[0] == pytest.approx(below, abs=1e-8)
     wanted = np.array([[below], [mass[0] / 2], [1 - mass[1] / 2]])
-    assert_allclose(family.quantile(wanted, one)[:, 0], [0.7, 0, 1], atol=1e-7)
+    assert_allclose(family.quantile(wanted, first_row)[:, 0], [0.7, 0, 1], atol=1e-7)
 
-    count, found = len(at), over_rows(all_terms, family, [y, *at])[:, mass > 0]
-    scores, mass = found[1 : 1 + count], mass[mass > 0]
+    count = len(at)
+    found = over_rows(all_terms, family, [y, *at])[:, mass > 0]
+    scores = found[1 : 1 + count]
+    mass = mass[mass > 0]
     products = [mass @ (scores[k] * scores[j]) for k, j in pairs_of(count)]
     assert_allclose(scores @ mass, 0, atol=1e-7)
     assert_allclose(found[1 + count :][: len(products)] @ mass, products, atol=1e-6)
@@ -99,15 +109,34 @@ def test_the_distribution_agrees_with_its_density(family, others):
         assert_allclose(found[-len(products) :, 0], products, atol=1e-6)
     draws = family.simulate(np.random.default_rng(0), [np.resize(values, 20_000) for values in at])
     assert np.mean(draws <= 0.7) == pytest.approx(below, abs=0.012)
-    assert_allclose([np.mean(draws == 0), np.mean(draws == 1)], np.ravel(family.point_masses(one)), atol=0.012)
+    assert_allclose([np.mean(draws == 0), np.mean(draws == 1)], np.ravel(family.point_masses(first_row)), atol=0.012)
 
 
 def test_the_default_integral_holds_at_extreme_precisions_and_exceedances():
-    family, generator = make_family("extended-beta"), np.random.default_rng(0)
+    family = make_family("extended-beta")
+    generator = np.random.default_rng(0)
     at = [generator.normal(size=60), generator.uniform(-1, 10, 60), generator.uniform(-7, 3.5, 60)]
     y = family.simulate(generator, at)
     assert {0, 1} < set(y)
     assert_allclose(family.log_density(y, at), [oracle(family, *row) for row in zip(y, *at, strict=True)], atol=1e-6)
+
+
+def test_a_small_prediction_compiles_nothing_and_agrees_with_the_compiled_integral(monkeypatch):
+    monkeypatch.setattr("betajax.runtime.routes._host_seconds", collections.OrderedDict())
+    family = make_family("extended-beta", "probit")
+    generator = np.random.default_rng(1)
+    at = [generator.normal(size=60), generator.uniform(-1, 10, 60), generator.uniform(-7, 2, 60)]
+    y = generator.random(60)
+
+    def predictions():
+        return [family.mean(at), family.variance(at), family.cdf(y, at), *family.point_masses(at)]
+
+    programs_before = program_count()
+    on_host = predictions()
+    assert program_count() == programs_before
+    with taking_route("fused"):
+        # At a large exceedance, the variance is a small difference of terms of size ν².
+        assert_allclose(predictions(), on_host, rtol=0, atol=1e-10)
 
 
 def test_the_incomplete_beta_and_its_derivatives_match_mpmath():

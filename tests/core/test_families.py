@@ -1,4 +1,4 @@
-"""One set of properties for every family and link. The oracle is written here, once, for JAX and for mpmath."""
+"""Every family and link must have the same properties. The oracle is written here, once, for JAX and for mpmath."""
 
 import itertools
 from types import SimpleNamespace
@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from betajax.core.families import FAMILIES, make_family
-from betajax.core.links import POSITIVE_LINKS
+from betajax.core.links import MEAN_LINKS, POSITIVE_LINKS
 
 JAX = SimpleNamespace(
     exp=jnp.exp, expm1=jnp.expm1, log=jnp.log, atan=jnp.arctan, tan=jnp.tan, pi=np.pi, ncdf=jax.scipy.special.ndtr,
@@ -30,7 +30,7 @@ INVERSE = {
 MIRROR = {"cloglog": "loglog", "loglog": "cloglog"}
 COMPLEMENT = {link: lambda m, t, link=link: INVERSE[MIRROR.get(link, link)](m, -t) for link in INVERSE}
 COMPLEMENT["log"] = lambda m, t: -m.expm1(t)
-# The link, and the inverse link's derivative there.
+# Each returns the link, and the inverse link's derivative there.
 FORWARD = {
     "logit": lambda m, y: (m.log(y / (1 - y)), y * (1 - y)),
     "probit": lambda m, y: (t := 2**0.5 * m.erfinv(2 * y - 1), m.exp(-t * t / 2) / (2 * m.pi) ** 0.5),
@@ -44,12 +44,17 @@ POWER = {"identity": 1, "sqrt": 2}
 def oracle(m, family, y, eta, zeta):
     spread = m.exp(zeta) if family.precision_link == "log" else zeta ** POWER[family.precision_link]
     if family.name == "beta":
-        stirling = family.approximation == "stirling"
-        log_gamma = (lambda x: (x - 0.5) * m.log(x) - x + m.log(2 * m.pi) / 2) if stirling else m.loggamma
-        a, b = INVERSE[family.link](m, eta) * spread, COMPLEMENT[family.link](m, eta) * spread
+
+        def stirling(x):
+            return (x - 0.5) * m.log(x) - x + m.log(2 * m.pi) / 2
+
+        log_gamma = stirling if family.approximation == "stirling" else m.loggamma
+        a = INVERSE[family.link](m, eta) * spread
+        b = COMPLEMENT[family.link](m, eta) * spread
         return log_gamma(spread) - log_gamma(a) - log_gamma(b) + (a - 1) * m.log(y) + (b - 1) * m.log(1 - y)
     if family.name == "gaussian":
-        residual, slope = y - INVERSE[family.link](m, eta), 1.0
+        residual = y - INVERSE[family.link](m, eta)
+        slope = 1.0
     else:
         value, slope = FORWARD[family.link](m, y)
         residual = value - eta
@@ -78,7 +83,7 @@ def predictors_for(family, precision, generator):
     if family.link == "identity":
         eta = generator.uniform(0.2, 0.8, len(precision))
     elif family.link != "log":
-        eta[0] = 0.0  # where the symmetric links change branch
+        eta[0] = 0.0  # The symmetric links change branch here.
     spread = precision ** (1 / family.precision_power)
     return eta, np.log(spread) if family.precision_link == "log" else spread ** (1 / POWER[family.precision_link])
 
@@ -90,13 +95,13 @@ def sample(family, precision, seed=0):
 
 
 def closed_forms(family, y, eta, zeta):
-    """The log-density, its two first derivatives and its three second ones."""
+    """Return the log-density, its two first derivatives and its three second ones."""
     terms = family.row_terms(family.prepare(jnp.asarray(y)), [jnp.asarray(eta), jnp.asarray(zeta)])
-    return [terms.loglik, *terms.score, *(-terms.information[pair] - terms.excess[pair] for pair in terms.information)]
+    return [terms.loglik, *terms.score, *(-terms.curvature(*pair) for pair in terms.information)]
 
 
 def partial(function, axis):
-    """The elementwise derivative in one of the two predictors."""
+    """Return the elementwise derivative in one of the two predictors."""
     return lambda *at: jax.jvp(function, at, tuple(jnp.full_like(at[0], k == axis) for k in range(2)))[1]
 
 
@@ -132,7 +137,8 @@ def test_closed_forms_match_mpmath_at_precisions_from_a_thousandth_to_a_trillion
     with mp.workdps(40):
         expected = np.transpose([by_mpmath(family, *row) for row in zip(y, eta, zeta, strict=True)])
     # Errors are judged against the size of each derivative. Rounding μ alone moves the residual by √φ ulps.
-    in_mean, in_spread = np.sqrt(1 + precision), np.abs(family.spread_link.dlog(zeta))
+    in_mean = np.sqrt(1 + precision)
+    in_spread = np.abs(family.spread_link.dlog(zeta))
     sizes = np.abs(expected) + np.broadcast_arrays(1, in_mean, in_spread, in_mean**2, in_mean * in_spread, in_spread**2)
     errors = np.abs(np.array(closed_forms(family, y, eta, zeta)) - expected) / sizes
     assert (errors < 1e-11 + 3e-15 * in_mean).all(), errors.max(axis=1)
@@ -146,6 +152,20 @@ def test_saturated_links_are_not_clipped(link, eta):
     family = make_family("beta", link)
     expected = by_mpmath(family, 0.3, eta, 2)
     assert_allclose(np.ravel(closed_forms(family, [0.3], [float(eta)], [2.0])), expected, rtol=1e-8, atol=1e-11)
+
+
+@pytest.mark.parametrize("eta", [-11.999, -12.001, 12.001, -30.0])
+def test_the_probit_link_is_accurate_on_both_sides_of_its_series(eta):
+    mean = MEAN_LINKS["probit"].expand(jnp.array(eta))
+    with mp.workdps(40):
+        expected = [
+            mp.log(mp.ncdf(eta)),
+            mp.log(mp.ncdf(-eta)),
+            mp.npdf(eta) / mp.ncdf(eta),
+            -mp.npdf(eta) / mp.ncdf(-eta),
+        ]
+    found = [mean.log_mu, mean.log_complement, mean.dlog_mu, mean.dlog_complement]
+    assert_allclose(found, np.array(expected, float), rtol=1e-13, atol=1e-16)
 
 
 def test_the_mean_score_keeps_its_factor_of_phi():

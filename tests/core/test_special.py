@@ -27,13 +27,13 @@ def test_remainders_match_mpmath_from_tiny_to_huge():
             )
             for v in map(mp.mpf, x)
         ]
-    found = jax.jit(special.gamma_remainders)(x, np.log(x))
-    assert_allclose(np.transpose(found), np.array(expected, float), rtol=1e-14, atol=3e-14)
+    for function in (special.gamma_remainders, jax.jit(special.gamma_remainders)):
+        assert_allclose(np.transpose(function(x, np.log(x))), np.array(expected, float), rtol=1e-14, atol=3e-14)
 
 
 def test_remainders_have_their_limits_at_underflow_and_near_overflow():
-    found = jax.jit(special.gamma_remainders)(np.array([0.0, 1e300]), np.array([-2000.0, 690.8]))
-    assert_allclose(found, [[1000 - special.LOG_2PI / 2, 0], [1, 0.5], [1, 0.5]], atol=1e-12)
+    found = jax.jit(special.gamma_remainders)(np.array([0.0, 1e300, 1e308]), np.array([-2000.0, 690.8, 709.2]))
+    assert_allclose(found, [[1000 - special.LOG_2PI / 2, 0, 0], [1, 0.5, 0.5], [1, 0.5, 0.5]], atol=1e-12)
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
@@ -42,6 +42,16 @@ def test_logarithm_is_accurate_down_to_subnormals(dtype):
     x = np.concatenate([np.geomspace(limits.smallest_subnormal, limits.max / 2, 5000), np.linspace(0.5, 2, 999)])
     x = x.astype(dtype)
     assert_allclose(jax.jit(special.log_of_positive)(x), np.log(x.astype(float)), rtol=3 * limits.eps)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_reciprocal_is_accurate_over_its_whole_range(dtype):
+    limits = np.finfo(dtype)
+    x = np.concatenate([np.geomspace(limits.tiny, 0.5 / limits.tiny, 5000), np.linspace(1, 2, 5000)]).astype(dtype)
+    found = jax.jit(special.reciprocal)(x)
+    assert found.dtype == dtype
+    assert_allclose(found, 1 / x.astype(float), rtol=2 * limits.eps)
+    assert jax.jit(jax.hessian(special.reciprocal))(dtype(2)) == 0.25
 
 
 def test_one_pass_changes_no_value_and_no_derivative():
@@ -64,8 +74,8 @@ def test_moments_of_a_transformed_normal_match_mpmath(link):
     with np.errstate(over="ignore"):
         found = transformed_normal_moments(MEAN_LINKS[link].inverse, *np.transpose(cases))
     for (eta, sigma), mean, variance in zip(cases, *found, strict=True):
-        bends = [bend for bend in (-30, -5, 0, 5, 30) if abs(bend - eta) < 12 * sigma]
-        knots = sorted({*(eta + sigma * np.arange(-12, 13, 4)), *bends})
+        landmarks = [mark for mark in (-30, -5, 0, 5, 30) if abs(mark - eta) < 12 * sigma]
+        knots = sorted({*(eta + sigma * np.arange(-12, 13, 4)), *landmarks})
 
         def expectation(function, eta=eta, sigma=sigma, knots=knots):
             return float(mp.quad(lambda t: function(EXACT_INVERSES[link](t)) * mp.npdf(t, eta, sigma), knots))

@@ -1,14 +1,22 @@
-"""The families, by name."""
+"""The families, by name.
+
+`settings` holds what a family's three parts share. `row_likelihood`, `starting_values` and `predictive` each define
+one part, and `base` joins them. A family has one file, in which each part is a class.
+"""
 
 from collections.abc import Sequence
 from typing import Literal
 
-from betajax.core.families.base import Family, Predictor, Role, RowTerms, Support
+from betajax.core.families.base import Family
 from betajax.core.families.beta import Beta
 from betajax.core.families.extended import ExtendedBeta
+from betajax.core.families.gaussian import Gaussian
+from betajax.core.families.inflated import InflatedBeta
 from betajax.core.families.laguerre import LaguerreBeta
-from betajax.core.families.normal import Gaussian, LogitNormal
-from betajax.core.families.point_masses import InflatedBeta, OrderedBeta
+from betajax.core.families.logit_normal import LogitNormal
+from betajax.core.families.ordered import OrderedBeta
+from betajax.core.families.row_likelihood import RowTerms
+from betajax.core.families.settings import Predictor, Role, Support
 from betajax.errors import DataError
 from betajax.messages import limits
 from betajax.messages.wording import require_choice, require_whole
@@ -43,19 +51,22 @@ def make_family(
     nodes: int | None = None,
     masses: Sequence[bool] = (True, True),
 ) -> Family:
-    """`masses` restores a family that was settled on its data."""
+    """Build a family from the user's choices. `masses` says whether the data reaches each bound."""
     require_choice("family", name, FAMILIES)
     kind = FAMILIES[name]
-    settings = (kind.links[0] if link is None else link, precision_link, approximation)
+    if link is None:
+        link = kind.links[0]
     if nodes is None:
-        family = kind(*settings)
+        family = kind(link, precision_link, approximation)
     elif kind is ExtendedBeta:
         require_whole("number of nodes", nodes, least=2)
         limits.require_within(
             limits.LAGUERRE_NODES, nodes, "The number of nodes", "Omit `nodes` for the exact integral."
         )
-        family = LaguerreBeta(*settings, nodes=int(nodes))
+        family = LaguerreBeta(link, precision_link, approximation, nodes=int(nodes))
     else:
         raise DataError(f"`nodes` belongs to the extended-beta family's integral, and the {name} family has none.")
     low, high = map(bool, masses)
-    return (None if low or high else family.limit) or family.settled(low, high)
+    if not low and not high and family.limit is not None:
+        return family.limit
+    return family.settled(low, high)

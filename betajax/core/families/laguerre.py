@@ -1,4 +1,7 @@
-"""The extended beta with its exceedance on fixed Gauss–Laguerre nodes, as betareg defines it."""
+"""The extended beta with its exceedance on fixed Gauss–Laguerre nodes, as betareg defines it.
+
+It keeps the extended beta's starting values, and replaces the integrals in the other two parts with sums.
+"""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -10,116 +13,170 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from betajax.core.families.base import Predictors, RowTerms, pairs_of
-from betajax.core.families.extended import ExtendedBeta
+from betajax.core.families.beta import BetaExpansion
+from betajax.core.families.closed import ClosedSettings, ClosedStatistics, cdf_on_closed_interval
+from betajax.core.families.extended import ExtendedBeta, ExtendedDistribution, ExtendedLikelihood
+from betajax.core.families.predictive import Predictors
+from betajax.core.families.row_likelihood import RowTerms
 from betajax.core.incomplete_beta import expanded, log_incomplete_beta, log_incomplete_beta_near
-from betajax.core.special import fast_log
+from betajax.core.row_kernel import pairs_of
+from betajax.core.special import fast_log, reciprocal
 from betajax.runtime.compilation import in_one_pass
 
 
 @functools.cache
 def _rule(count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Nodes and weights, by Golub and Welsch's method, less the nodes whose weight is lost in rounding."""
+    """Return nodes and weights by Golub and Welsch's method, without the nodes whose weight is lost in rounding."""
     order = np.arange(count)
     nodes, vectors = np.linalg.eigh(np.diag(2.0 * order + 1) + np.diag(order[1:], -1))
-    kept = vectors[0] ** 2 > 1e-30
-    return nodes[kept], vectors[0, kept] ** 2
+    weights = vectors[0] ** 2
+    kept = weights > 1e-30
+    return nodes[kept], weights[kept]
 
 
-def _censored(y: Array, a: Array, b: Array, u: Array) -> tuple[Array, Array, Array]:
-    """The incomplete beta function's arguments. Rows inside the bounds get ones that converge at once."""
-    return jnp.where(y == 1, b, a), jnp.where(y == 1, a, b), jnp.where((y > 0) & (y < 1), 1e-9, u / (1 + 2 * u))
+def _tail_arguments(y: Array, a: Array, b: Array, u: Array) -> tuple[Array, Array, Array]:
+    """Return the arguments of the incomplete beta function that gives a bound's probability.
+
+    Rows inside the bounds get arguments for which it converges at once.
+    """
+    near_shape = jnp.where(y == 1, b, a)
+    far_shape = jnp.where(y == 1, a, b)
+    edge = jnp.where((y > 0) & (y < 1), 1e-9, u / (1 + 2 * u))
+    return near_shape, far_shape, edge
+
+
+def _log_density_at_nodes(y: Array, beta: BetaExpansion, u: Array) -> list[Array]:
+    """For a row inside the bounds, return the log-density given u, and its first and second derivatives."""
+    mean, _, a, b, *_ = beta
+    shrink = reciprocal(1 + 2 * u)
+    log_z = fast_log((y + u) * shrink)
+    log_z_complement = fast_log((1 - y + u) * shrink)
+    term_a = a * (log_z - mean.log_mu)
+    term_b = b * (log_z_complement - mean.log_complement)
+    log_density = beta.normaliser + term_a + term_b - log_z - log_z_complement + fast_log(shrink)
+    terms = beta.row_terms(log_density, mean.dlog_mu * term_a + mean.dlog_complement * term_b, term_a + term_b)
+
+    # These are the derivatives in ln ν of the logarithms of y + u, 1 - y + u and 1 + 2u, and then of the two terms.
+    lower = u / (y + u)
+    upper = u / (1 - y + u)
+    stretch = 2 * u * shrink
+    dterm_a = a * (lower - stretch)
+    dterm_b = b * (upper - stretch)
+    exceedance_score = dterm_a + dterm_b + stretch - lower - upper
+
+    hessian = {pair: -terms.curvature(*pair) for pair in terms.information}
+    hessian[0, 2] = mean.dlog_mu * dterm_a + mean.dlog_complement * dterm_b
+    hessian[1, 2] = dterm_a + dterm_b
+    hessian[2, 2] = (
+        (a - 1) * lower * (1 - lower) + (b - 1) * upper * (1 - upper) - (a + b - 1) * stretch * (1 - stretch)
+    )
+    return [log_density, *terms.score, exceedance_score, *(hessian[pair] for pair in pairs_of(3))]
+
+
+def _log_mass_at_nodes(y: Array, beta: BetaExpansion, u: Array) -> tuple[Array, ...]:
+    """For a row on a bound, return the log-probability given u, and its first and second derivatives."""
+    mean = beta.mean
+    arguments = _tail_arguments(y, beta.a, beta.b, u)
+    log_tail = log_incomplete_beta_near(*arguments)
+
+    def after_steps(in_eta: Array, in_log_phi: Array, in_log_nu: Array) -> Array:
+        change_over_slope = in_eta * (1 + 0.5 * in_eta * mean.dlog_slope)  # This is exact to the second order.
+        growth = jnp.exp(in_log_phi)
+        a = beta.a * (1 + mean.dlog_mu * change_over_slope) * growth
+        b = beta.b * (1 + mean.dlog_complement * change_over_slope) * growth
+        moved = _tail_arguments(y, a, b, u * jnp.exp(in_log_nu))
+        return log_tail(*map(jnp.subtract, moved, arguments))
+
+    return expanded(after_steps, 3, y)
 
 
 @dataclass(frozen=True)
-class LaguerreBeta(ExtendedBeta):
+class LaguerreSettings(ClosedSettings):
     nodes: int = 20
 
-    def _stretches(self, y: Array, log_nu: Array) -> Array:
-        return _rule(self.nodes)[0].astype(y.dtype).reshape(-1, *[1] * y.ndim) * jnp.exp(log_nu)
 
-    def _log_weights(self, y: Array) -> np.ndarray:
-        return np.log(_rule(self.nodes)[1]).astype(y.dtype).reshape(-1, *[1] * y.ndim)
+class LaguerreLikelihood(LaguerreSettings, ExtendedLikelihood):
+    def _exceedances_and_log_weights(self, y: Array, log_nu: Array) -> tuple[Array, np.ndarray]:
+        """Both have the nodes on a new first axis."""
+        nodes, weights = _rule(self.nodes)
+        shape = (len(nodes), *np.ones(y.ndim, int))
+        exceedances = jnp.exp(log_nu) * nodes.astype(y.dtype).reshape(shape)
+        return exceedances, np.log(weights).astype(y.dtype).reshape(shape)
 
-    def row_terms(self, response: Any, predictors: Sequence[Array]) -> RowTerms:
-        y = jnp.broadcast_arrays(response.inside * response.interior.y + response.high, *predictors)[0]
-        at, u, inside = self.expansion(predictors), self._stretches(y, predictors[2]), response.inside > 0
-        up, down = at.mean.dlog_mu, at.mean.dlog_nu
+    def row_terms(self, statistics: ClosedStatistics, predictors: Sequence[Array]) -> RowTerms:
+        eta, zeta, log_nu = predictors
+        y, *_ = jnp.broadcast_arrays(statistics.inside * statistics.interior.y + statistics.on_upper, *predictors)
+        beta = self.beta.expansion(eta, zeta)
+        u, log_weights = self._exceedances_and_log_weights(y, log_nu)
 
-        # A row inside the bounds has a beta density at each node. It depends on ν through its two statistics.
-        shrink = 1 / (1 + 2 * u)
-        log_z, log_rest = fast_log((y + u) * shrink), fast_log((1 - y + u) * shrink)
-        fit_a, fit_b = at.a * (log_z - at.mean.log_mu), at.b * (log_rest - at.mean.log_nu)
-        level = at.normaliser + fit_a + fit_b - log_z - log_rest + fast_log(shrink)
-        dense = at.terms(level, up * fit_a + down * fit_b, fit_a + fit_b)
-        low, high, both = u / (y + u), u / (1 - y + u), 2 * u * shrink
-        moved_a, moved_b = at.a * (low - both), at.b * (high - both)
-        bend = (at.a - 1) * low * (1 - low) + (at.b - 1) * high * (1 - high) - (at.a + at.b - 1) * both * (1 - both)
-        hessian = {pair: -dense.curvature(*pair) for pair in dense.information}
-        hessian |= {(0, 2): up * moved_a + down * moved_b, (1, 2): moved_a + moved_b, (2, 2): bend}
-        of_density = [
-            level,
-            *dense.score,
-            moved_a + moved_b + both - low - high,
-            *(hessian[pair] for pair in pairs_of(3)),
-        ]
+        alternatives = zip(_log_density_at_nodes(y, beta, u), _log_mass_at_nodes(y, beta, u), strict=True)
+        chosen = tuple(jnp.where(statistics.inside > 0, inside, on_bound) for inside, on_bound in alternatives)
+        node_loglik, *derivatives = in_one_pass(chosen)
+        node_scores = derivatives[:3]
+        node_hessian = dict(zip(pairs_of(3), derivatives[3:], strict=True))
 
-        # A row on a bound has a tail probability.
-        censored = _censored(y, at.a, at.b, u)
-        log_tail = log_incomplete_beta_near(*censored)
-
-        def tail(eta: Array, log_phi: Array, log_nu: Array) -> Array:
-            share, grown = eta * (1 + 0.5 * eta * at.mean.bend), jnp.exp(log_phi)
-            moved = _censored(
-                y, at.a * (1 + up * share) * grown, at.b * (1 + down * share) * grown, u * jnp.exp(log_nu)
-            )
-            return log_tail(*(new - old for new, old in zip(moved, censored, strict=True)))
-
-        chosen = (jnp.where(inside, *pair) for pair in zip(of_density, expanded(tail, 3, y), strict=True))
-        level, *rest = in_one_pass(tuple(chosen))
-        level += self._log_weights(y)
-        loglik = jax.nn.logsumexp(level, axis=0)
-        shares = jnp.exp(level - loglik)
-        score = tuple(jnp.sum(shares * one, axis=0) for one in rest[:3])
-        information = dense.information | {(0, 2): 0.0, (1, 2): 0.0, (2, 2): 1.0}
-        excess = {
-            (k, j): score[k] * score[j] - jnp.sum(shares * (second + rest[k] * rest[j]), axis=0) - information[k, j]
-            for (k, j), second in zip(pairs_of(3), rest[3:], strict=True)
-        }
-        return RowTerms(loglik, score, information, excess).through(at.phi)
+        # The row is a mixture over the nodes, so its derivatives are moments under the nodes' posterior weights.
+        loglik = jax.nn.logsumexp(node_loglik + log_weights, axis=0)
+        posterior = jnp.exp(node_loglik + log_weights - loglik)
+        score = tuple(jnp.sum(posterior * node_score, axis=0) for node_score in node_scores)
+        information = beta.information | {(0, 2): 0.0, (1, 2): 0.0, (2, 2): 1.0}
+        observed_minus_expected = {}
+        for (k, j), second in node_hessian.items():
+            second_moment = jnp.sum(posterior * (second + node_scores[k] * node_scores[j]), axis=0)
+            observed_minus_expected[k, j] = score[k] * score[j] - second_moment - information[k, j]
+        return RowTerms(loglik, score, information, observed_minus_expected).through(beta.phi)
 
     def plain_log_density(self, y: Array, predictors: Sequence[Array]) -> Array:
-        (normaliser, a, b), u = self.plain_shapes(predictors), self._stretches(y, predictors[2])
-        density = normaliser + (a - 1) * jnp.log(y + u) + (b - 1) * jnp.log(1 - y + u) - (a + b - 1) * jnp.log1p(2 * u)
-        levels = jnp.where((y > 0) & (y < 1), density, log_incomplete_beta(*_censored(y, a, b, u)))
-        return jax.nn.logsumexp(levels + self._log_weights(y), axis=0)
+        eta, zeta, log_nu = predictors
+        normaliser, a, b = self.beta.plain_shapes(eta, zeta)
+        u, log_weights = self._exceedances_and_log_weights(y, log_nu)
+        log_density = normaliser + (a - 1) * jnp.log(y + u) + (b - 1) * jnp.log(1 - y + u)
+        log_density -= (a + b - 1) * jnp.log1p(2 * u)
+        log_mass = log_incomplete_beta(*_tail_arguments(y, a, b, u))
+        return jax.nn.logsumexp(jnp.where((y > 0) & (y < 1), log_density, log_mass) + log_weights, axis=0)
 
-    def _average(self, predictors: Predictors, given: Callable[..., Any]) -> Any:
-        """Of given(a, b, u, edge) over the nodes, where the beta variable is censored at edge and 1 - edge."""
-        (a, b), nu = self.shapes(predictors), np.exp(predictors[2])
-        return sum(w * given(a, b, t * nu, t * nu / (1 + 2 * t * nu)) for t, w in zip(*_rule(self.nodes), strict=True))
+
+class LaguerreDistribution(LaguerreSettings, ExtendedDistribution):
+    def _average(self, given_u: Callable[[np.ndarray], np.ndarray], predictors: Predictors) -> Any:
+        """Average a function of the exceedance over the nodes."""
+        _, _, log_nu = predictors
+        nu = np.exp(log_nu)
+        return sum(weight * given_u(node * nu) for node, weight in zip(*_rule(self.nodes), strict=True))
 
     def point_masses(self, predictors: Predictors) -> tuple[np.ndarray, np.ndarray]:
         from scipy.special import betainc
 
-        low, high = self._average(predictors, lambda a, b, _, edge: betainc([a, b], [b, a], edge))
-        return low, high
+        a, b = self.beta.shapes(predictors)
+        lower, upper = self._average(lambda u: betainc([a, b], [b, a], u / (1 + 2 * u)), predictors)
+        return lower, upper
 
-    def _overshoots(self, predictors: Predictors, order: int) -> list[np.ndarray]:
+    def _overshoots(self, predictors: Predictors, order: int) -> tuple[np.ndarray, np.ndarray]:
         from scipy.special import betainc
 
-        def given(first: np.ndarray, second: np.ndarray, u: np.ndarray, edge: np.ndarray) -> np.ndarray:
-            a, b = np.array([first, second]), np.array([second, first])
-            mass, mean = betainc(a, b, edge), a / (a + b) * betainc(a + 1, b, edge)
-            if order == 1:
-                return (1 + 2 * u) * (edge * mass - mean)
-            square = a * (a + 1) / ((a + b) * (a + b + 1)) * betainc(a + 2, b, edge)
-            return (1 + 2 * u) ** 2 * (edge**2 * mass - 2 * edge * mean + square) / 2
+        # The first axis holds the two bounds. The upper one has the shapes swapped.
+        a = np.array(self.beta.shapes(predictors))
+        b = a[::-1]
 
-        return list(self._average(predictors, given))
+        def given_u(u: np.ndarray) -> np.ndarray:
+            """The beta variable is censored below `edge`, so its partial moments up to there are needed."""
+            edge = u / (1 + 2 * u)
+            mass = betainc(a, b, edge)
+            first_moment = a / (a + b) * betainc(a + 1, b, edge)
+            if order == 1:
+                return (1 + 2 * u) * (edge * mass - first_moment)
+            second_moment = a * (a + 1) / ((a + b) * (a + b + 1)) * betainc(a + 2, b, edge)
+            return (1 + 2 * u) ** 2 * (edge**2 * mass - 2 * edge * first_moment + second_moment) / 2
+
+        below, above = self._average(given_u, predictors)
+        return below, above
 
     def cdf(self, y: np.ndarray, predictors: Predictors) -> np.ndarray:
         from scipy.special import betainc
 
-        inside = self._average(predictors, lambda a, b, u, _: betainc(a, b, (np.clip(y, 0, 1) + u) / (1 + 2 * u)))
-        return np.where(y < 0, 0.0, np.where(y >= 1, 1.0, inside))
+        a, b = self.beta.shapes(predictors)
+        within = np.clip(y, 0, 1)
+        return cdf_on_closed_interval(y, self._average(lambda u: betainc(a, b, (within + u) / (1 + 2 * u)), predictors))
+
+
+class LaguerreBeta(LaguerreLikelihood, LaguerreDistribution, ExtendedBeta):
+    """The extended beta on `nodes` Gauss–Laguerre nodes."""

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-# Each returns the mean and its complement.
+# Each inverse link returns the mean and its complement.
 MEANS: dict[str, Callable[[Array], tuple[Array, Array]]] = {
     "logit": lambda eta: (jax.nn.sigmoid(eta), jax.nn.sigmoid(-eta)),
     "probit": lambda eta: (jax.lax.erfc(-eta / 2**0.5) / 2, jax.lax.erfc(eta / 2**0.5) / 2),
@@ -17,6 +17,7 @@ MEANS: dict[str, Callable[[Array], tuple[Array, Array]]] = {
     "identity": lambda eta: (eta, 1 - eta),
 }
 
+# These are the links themselves.
 TRANSFORMS: dict[str, Callable[[Array], Array]] = {
     "logit": lambda y: jnp.log(y) - jnp.log1p(-y),
     "probit": lambda y: jax.scipy.special.ndtri(y),
@@ -25,4 +26,5 @@ TRANSFORMS: dict[str, Callable[[Array], Array]] = {
     "cauchit": lambda y: jnp.tan(jnp.pi * (y - 0.5)),
 }
 
+# These are the inverse links of the precision or scale.
 SPREADS: dict[str, Callable[[Array], Array]] = {"log": jnp.exp, "identity": lambda zeta: zeta, "sqrt": jnp.square}

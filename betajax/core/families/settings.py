@@ -1,0 +1,133 @@
+"""What the three parts of a family share: its links, its predictors and its support."""
+
+import enum
+from abc import ABC
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from betajax.core.links import POSITIVE_LINKS, PositiveLink
+from betajax.errors import DataError
+from betajax.messages.wording import require_choice
+
+
+class Support(enum.Enum):
+    """Which responses can occur, and where their likelihood is a density or a probability."""
+
+    OPEN_INTERVAL = enum.auto()  # a density strictly between the bounds, which default to 0 and 1
+    CLOSED_INTERVAL = enum.auto()  # a density between the bounds, and probabilities on them
+    REAL_LINE = enum.auto()  # a density anywhere, though within the bounds if the user gives them
+    DISCRETE = enum.auto()  # a probability at every value, from one bound to the other
+
+
+class Role(enum.Enum):
+    """What a linear predictor does. A family has one location and at most one spread."""
+
+    LOCATION = enum.auto()
+    SPREAD = enum.auto()  # a precision or a scale
+    OTHER = enum.auto()
+
+
+class Predictor(NamedTuple):
+    """A family's declaration of one linear predictor. Users know it as the submodel of this name."""
+
+    name: str
+    role: Role
+
+
+MEAN = Predictor("mean", Role.LOCATION)
+PRECISION = Predictor("precision", Role.SPREAD)
+
+
+@dataclass(frozen=True)
+class FamilySettings(ABC):
+    """The fields are the user's choices, and are saved with a model. The class attributes describe the family."""
+
+    link: str
+    precision_link: str = "log"
+    approximation: str | None = None
+
+    name: ClassVar[str]
+    support: ClassVar[Support] = Support.OPEN_INTERVAL
+    links: ClassVar[tuple[str, ...]]  # The first is the default.
+    approximations: ClassVar[tuple[str, ...]] = ()
+    precision_power: ClassVar[float]  # The precision is the spread parameter to this power.
+    gathered_as: ClassVar[str | None] = None  # Users see the OTHER predictors, all constants, as this one submodel.
+
+    def __post_init__(self) -> None:
+        require_choice(f"link for the {self.name} family:", self.link, self.links)
+        spread = self.place_of(Role.SPREAD)
+        if spread is not None:
+            require_choice(f"{self.submodels[spread]} link", self.precision_link, POSITIVE_LINKS)
+        elif self.precision_link != "log":
+            raise DataError(f"The {self.name} family has no precision or scale. Omit `precision_link`.")
+        if self.approximation is not None:
+            if not self.approximations:
+                raise DataError(f"The {self.name} family offers no approximation. Omit `approximation`.")
+            require_choice("approximation", self.approximation, self.approximations)
+
+    @property
+    def declared_predictors(self) -> tuple[Predictor, ...]:
+        """The family's linear predictors, in the order in which every method takes their values.
+
+        The location comes first, then the spread if there is one, then any others.
+        """
+        return (MEAN, PRECISION)
+
+    @property
+    def submodels(self) -> tuple[str, ...]:
+        """The predictors' names."""
+        return tuple(predictor.name for predictor in self.declared_predictors)
+
+    def place_of(self, role: Role) -> int | None:
+        """Return the index of the first predictor with this role, or None if the family has none."""
+        for place, predictor in enumerate(self.declared_predictors):
+            if predictor.role is role:
+                return place
+        return None
+
+    def shown(self, terms: Mapping[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
+        """Turn the coefficients' names by predictor into their names by submodel, as users see them."""
+        if self.gathered_as is None:
+            return dict(terms)
+        others = [predictor.name for predictor in self.declared_predictors if predictor.role is Role.OTHER]
+        shown = {name: names for name, names in terms.items() if name not in others}
+        gathered = tuple(name for name in terms if name in others)
+        if gathered:
+            shown[self.gathered_as] = gathered
+        return shown
+
+    def supports(self, y: Any) -> Any:
+        """Return whether each response lies in the family's range."""
+        if self.support is Support.REAL_LINE:
+            return abs(y) < np.inf
+        if self.support is Support.OPEN_INTERVAL:
+            return (y > 0) & (y < 1)
+        return (y >= 0) & (y <= 1)
+
+    def is_density_at(self, y: Any) -> Any:
+        """Return whether the likelihood at y is a density, which depends on the units, and not a probability."""
+        inside = (y > 0) & (y < 1)
+        if self.support is Support.CLOSED_INTERVAL:
+            return inside
+        # The answer is the same everywhere. Combining it with `inside` gives it the shape and array type of y.
+        if self.support is Support.DISCRETE:
+            return inside & False
+        return inside | True
+
+    @property
+    def spread_link(self) -> PositiveLink:
+        """The link of the precision or scale."""
+        return POSITIVE_LINKS[self.precision_link]
+
+    @property
+    def has_invalid_predictors(self) -> bool:
+        """Whether some finite predictors lie outside the parameter space."""
+        return self.link == "log" or self.precision_link != "log"
+
+    @property
+    def is_linear_normal(self) -> bool:
+        """Whether some fixed function of y is normal with mean η, which makes the mean's conditional conjugate."""
+        return False
