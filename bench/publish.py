@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from betajax.benchmark.report import duration
 
 ROOT = Path(__file__).resolve().parents[1]
-SUITES = ("fit", "ratings", "features", "batch", "sample", "select", "optimizers", "scale")
+SUITES = ("first", "fit", "ratings", "features", "batch", "sample", "select", "optimizers", "scale")
 PEERS = {"plain-jax": "plain JAX", "glmmtmb": "glmmTMB", "numpyro": "NumPyro", "ols": "OLS", "slsqp": "SLSQP"}
 
 
@@ -29,7 +29,8 @@ def table(cases: list[dict[str, Any]]) -> str:
     for case in cases:
         ratios = [f"{ratio:.{2 + (ratio >= 99.5)}g}× {name}" for name, ratio in peers_of(case)]
         marked = [f"**{text}**" if ratio < 1 else text for text, (_, ratio) in zip(ratios, peers_of(case), strict=True)]
-        first, goal = (case["peers"] or [{"name": ""}])[0]["name"], case["case"]["target"]
+        first = (case["peers"] or [{"name": ""}])[0]["name"]
+        goal = case["case"]["target"]
         cells = [label(case), duration(case["first_call_s"]), duration(case["warm_s"])]
         cells += [f"{case['peak_memory_mb'] / 1000:.1f} GB", ", ".join(marked)]
         lines.append("| " + " | ".join([*cells, f"{goal:.2g}× {PEERS.get(first, first)}" if goal else ""]) + " |")

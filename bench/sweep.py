@@ -24,8 +24,10 @@ from betajax.core.families import FAMILIES
 
 
 def features(case: Case, rows: int, folder: Path) -> dict[str, Callable[[], Any]]:
-    problem, family = simulate.Problem(*(part[:rows] for part in simulate.problem(case))), case.family
-    (text, table), state = problem.table(), {}
+    problem = simulate.Problem(*(part[:rows] for part in simulate.problem(case)))
+    family = case.family
+    text, table = problem.table()
+    state = {}
     grouped = simulate.grouped(replace(case, rows=rows, levels=[max(rows // 20, 5)]))
 
     def model() -> bj.Model:
@@ -73,10 +75,12 @@ def megabytes(run: Callable[[], Any]) -> float:
 
 
 def figures(whole: Callable[[], Any], tenth: Callable[[], Any]) -> str:
-    cold, turns = seconds(whole), [(np.inf, seconds(tenth))]
+    cold = seconds(whole)
+    turns = [(np.inf, seconds(tenth))]
     while len(turns) < 2 or (np.sum(turns[1:]) < 3 and len(turns) < 12):
         turns.append((seconds(whole), seconds(tenth)))
-    (warm, shorter), memory = np.min(turns, axis=0), megabytes(whole)
+    warm, shorter = np.min(turns, axis=0)
+    memory = megabytes(whole)
     growth = f"growth: time {warm / shorter:4.1f}, memory {memory / megabytes(tenth):4.1f}"
     return f"cold {cold:6.2f} s  warm {1e3 * warm:9.2f} ms  {memory:7.1f} MB  {growth}"
 

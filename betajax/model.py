@@ -1,201 +1,248 @@
-"""`Model`: the front that joins data, an estimator and a result."""
+"""`Model`: the front that joins data, an estimator and a result.
+
+Every estimator but plain maximum likelihood is imported on use, since start-up time counts.
+"""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-import pandas as pd
+from numpy.typing import ArrayLike
 
-from betajax.core.families import Family
+from betajax.bayes.priors import AnyPrior
+from betajax.core.likelihood import Evaluation
 from betajax.data.dataset import Dataset
 from betajax.data.inputs import dataset_from_arrays, dataset_from_formula
-from betajax.data.options import ModelOptions, Specification
+from betajax.data.options import (
+    Approximation,
+    Device,
+    FamilyName,
+    Information,
+    LinkName,
+    PrecisionLinkName,
+    Ranking,
+    Specification,
+)
+from betajax.data.sources import TableLike
 from betajax.errors import DataError
-from betajax.fitting.gradient_check import GradientCheck, compare_derivatives
+from betajax.fitting.fitted import Fitted
 from betajax.fitting.objective import evaluator
-from betajax.fitting.run import Search, fit_by_likelihood
-from betajax.fitting.search import plan_for
-from betajax.fitting.starts import starts_from
+from betajax.fitting.options import COVARIANCES, Coefficients, Search, checked_search, whitened_coefficients
+from betajax.fitting.run import fit_by_likelihood
 from betajax.io.files import PathLike
-from betajax.messages import limits
+from betajax.io.options import DecimalMark
+from betajax.messages.progress import progress_bar
 from betajax.messages.wording import require_choice, require_whole
-from betajax.results import storage
+from betajax.results.analysis import RowLabels
+from betajax.results.bootstrap import Bootstrap
 from betajax.results.fit import Fit
-from betajax.results.labels import as_coefficients
-from betajax.runtime.devices import DEVICES, local_devices
 from betajax.runtime.threads import blas_threads_for
 
-if TYPE_CHECKING:  # the other estimators are imported on use, since start-up time counts
+if TYPE_CHECKING:
     from betajax.bayes.posterior import Posterior
+    from betajax.fitting.gradient_check import GradientCheck
     from betajax.selection.result import Selected
 
-_ROWS_FOR_A_GPU = 100_000
-_COVARIANCES = {"observed": "observed", "expected": "expected", "sandwich": "observed", "sandwich-expected": "expected"}
-
-
-def require_fit_options(family: Family, optimizer: str, cov: str, rank: str, seed: int) -> None:
-    require_choice("optimizer", optimizer, ("auto", "newton", "lbfgs"))
-    require_choice("cov", cov, ("observed", "expected"))
-    if cov == "expected" and not family.has_expected_information:
-        raise DataError(f"The {family.name} family's expected information has no closed form. Use the observed one.")
-    require_choice("rank", rank, ("mass", "loglik"))
-    require_whole("seed", seed, least=0)
-
-
-def count_starts(starts: Any, parameters: int) -> int | None:
-    """None for "auto"."""
-    if isinstance(starts, str) and starts == "auto":
-        return None
-    require_whole("number of starts", starts, least=1)
-    limits.require_within(
-        min(limits.STARTS, limits.START_CELLS // parameters**2), starts, "The number of starts", "Use fewer."
-    )
-    return int(starts)
-
-
-def _require_bias_formula(dataset: Dataset) -> None:
-    dataset.require_no_effects("Bias correction")
-    if not dataset.schema.family.has_bias_formula:
-        raise DataError(
-            "Bias correction needs the third moments of the score, which have closed forms for the beta (without an "
-            "approximation), logit-normal and gaussian families. Use fit.bootstrap(), whose intervals allow for bias."
-        )
+# One prior, or a dict by submodel of priors or of dicts by term.
+PriorChoice = AnyPrior | Mapping[str, AnyPrior | Mapping[str, AnyPrior | None] | None] | None
 
 
 class Model:
     """A regression of a bounded response, with a submodel for its mean and another for its precision or scale.
 
-    formula: "y ~ mean terms | precision terms". Without the second part the precision is constant. Either
-        part may have random intercepts, such as (1 | listener).
-    table: a pandas, polars or Arrow table, a dict of columns, or a file's path.
-    family: "beta", "extended-beta", "ordered-beta", "inflated-beta", "logit-normal" or "gaussian". The default is
-        "beta", or "extended-beta" if the response touches a bound.
-    link: for the mean. The default is "logit", or "identity" for the gaussian family.
-    precision_link: "log", "identity" or "sqrt", for the precision or scale.
-    bounds: the ends of the response's scale, if they are not 0 and 1.
-    weights: a column's name or one value per row. They multiply the rows' log-likelihoods.
-    approximation: "stirling" drops the remainder of Stirling's formula from the beta density.
-    submodels: terms for inflated-beta's "zero" and "one", or extended-beta's "exceedance". With arrays, designs.
-    nodes: take extended-beta's integral on this many Gauss–Laguerre nodes, as betareg does with 20.
-    squeeze: replace y by (y (n - 1) + ½) / n, which moves it off the bounds.
-    row_effects: the submodels, of the first two, whose predictor has normal noise in every row.
+    Args:
+        formula: "y ~ mean terms | precision terms". Without the second part, the precision is constant. Either part
+            may have random intercepts, such as (1 | listener).
+        table: A pandas, polars or Arrow table, a dict of columns, or a file's path. The model keeps a snapshot.
+        family: The default is "beta", or "extended-beta" if the response touches a bound.
+        link: The mean's. The default is "logit", or "identity" for the gaussian family.
+        precision_link: The precision's or scale's.
+        bounds: The ends of the response's scale, if they are not 0 and 1.
+        weights: A column's name, or one value per row. They multiply the rows' log-likelihoods.
+        approximation: "stirling" drops the remainder of Stirling's formula from the beta density.
+        nodes: Take extended-beta's integral on this many Gauss–Laguerre nodes, as betareg does with 20.
+        squeeze: Replace y by (y (n - 1) + ½) / n, which moves it off the bounds.
+        submodels: Terms for inflated-beta's "zero" and "one", or for extended-beta's "exceedance".
+        row_effects: The submodels, of the first two, whose predictor has normal noise in every row.
+        encoding: For a file, as for `read_table`.
+        decimal: For a file, as for `read_table`.
+        sheet: For a file, as for `read_table`.
+        header_row: For a file, as for `read_table`.
+        skip_rows: For a file, as for `read_table`.
+
+    Example:
+        fit = bj.Model("mos ~ snr + codec | snr", "ratings.csv", bounds=(1, 5)).fit()
     """
 
-    dataset: Dataset
+    _dataset: Dataset
 
-    def __init__(self, formula: str, table: Any, **options: Unpack[ModelOptions]) -> None:
-        self.dataset = dataset_from_formula(formula, table, Specification.of(options))
+    def __init__(
+        self,
+        formula: str,
+        table: TableLike,
+        *,
+        family: FamilyName | None = None,
+        link: LinkName | None = None,
+        precision_link: PrecisionLinkName = "log",
+        bounds: tuple[float, float] | None = None,
+        weights: str | ArrayLike | None = None,
+        approximation: Approximation | None = None,
+        nodes: int | None = None,
+        squeeze: bool = False,
+        submodels: Mapping[str, str] | None = None,
+        row_effects: str | Sequence[str] = (),
+        encoding: str | None = None,
+        decimal: DecimalMark | None = None,
+        sheet: str | None = None,
+        header_row: int | None = None,
+        skip_rows: int | Sequence[int] = (),
+    ) -> None:
+        self._dataset = dataset_from_formula(formula, table, Specification.among(locals()))
 
     @classmethod
     def from_arrays(
-        cls, y: Any, X: Any, Z: Any = None, *, offsets: Mapping[str, Any] | None = None, **options: Unpack[ModelOptions]
+        cls,
+        y: ArrayLike,
+        X: ArrayLike,
+        Z: ArrayLike | None = None,
+        *,
+        offsets: Mapping[str, ArrayLike] | None = None,
+        family: FamilyName | None = None,
+        link: LinkName | None = None,
+        precision_link: PrecisionLinkName = "log",
+        bounds: tuple[float, float] | None = None,
+        weights: ArrayLike | None = None,
+        approximation: Approximation | None = None,
+        nodes: int | None = None,
+        squeeze: bool = False,
+        submodels: Mapping[str, ArrayLike] | None = None,
+        row_effects: str | Sequence[str] = (),
     ) -> "Model":
-        """Columns are used as given, with no intercept added. Z=None is a constant precision."""
+        """A model whose columns are used as given, with no intercept added.
+
+        Args:
+            y: One response per row.
+            X: The mean's design, as (rows, terms).
+            Z: The precision's design, or None for a constant.
+            offsets: By submodel, a value per row that is added to its predictor.
+            family: As for `Model`.
+            link: As for `Model`.
+            precision_link: As for `Model`.
+            bounds: As for `Model`.
+            weights: One value per row.
+            approximation: As for `Model`.
+            nodes: As for `Model`.
+            squeeze: As for `Model`.
+            submodels: Designs for the submodels after the second, by name.
+            row_effects: As for `Model`.
+
+        Example:
+            fit = bj.Model.from_arrays(y, np.column_stack([np.ones(len(y)), x])).fit()
+        """
+        given = Specification.among(locals())
         model = cls.__new__(cls)
-        model.dataset = dataset_from_arrays(y, (X, Z), {} if offsets is None else offsets, Specification.of(options))
+        model._dataset = dataset_from_arrays(y, (X, Z), {} if offsets is None else offsets, given)
         return model
+
+    def __repr__(self) -> str:
+        return f"<betajax.Model {self._dataset.schema}>"
 
     @property
     def family(self) -> str:
-        return self.dataset.schema.family.name
+        """The family's name."""
+        return self._dataset.schema.family.name
 
     @property
     def terms(self) -> dict[str, tuple[str, ...]]:
-        """The coefficients' names, by submodel."""
-        return dict(self.dataset.schema.terms)
-
-    def __repr__(self) -> str:
-        return f"<betajax.Model {self.dataset.schema}>"
+        """The names of the coefficients that `fit` estimates, by submodel."""
+        return dict(self._dataset.schema.terms)
 
     def fit(
         self,
         *,
-        starts: Any = "auto",
-        optimizer: str = "auto",
-        cov: str | None = None,
-        cluster: Any = None,
-        bias: str | None = None,
-        rank: str = "mass",
+        starts: Literal["auto"] | int | Coefficients | Sequence[Coefficients] = "auto",
+        optimizer: Literal["auto", "newton", "lbfgs", "lbfgsb"] = "auto",
+        cov: Literal["observed", "expected", "sandwich", "sandwich-expected"] | None = None,
+        cluster: RowLabels | None = None,
+        bias: Literal["correct", "reduce"] | None = None,
+        rank: Ranking = "mass",
         seed: int = 0,
-        device: str = "auto",
+        device: Device = "auto",
         l1_budget: float | Mapping[str, float] | None = None,
         exempt: str | Sequence[str] = (),
         constraints: str | Sequence[str] = (),
     ) -> Fit:
         """Maximum likelihood from several starts. Raises `FitError` unless a strict maximum is verified.
 
-        starts: "auto", how many to use, or your own: one set of coefficients shaped like `fit.coef`, or a list.
-        optimizer: "auto", "newton" or "lbfgs", or "lbfgsb" for constraints that are simple bounds.
-        cov: standard errors from the "observed" information (the default) or the "expected" (the default with `bias`),
-            or from a "sandwich" of the first or a "sandwich-expected" of the second.
-        cluster: a column's name or one label per row, for a sandwich over those clusters.
-        bias: "correct" or "reduce" the estimate's small-sample bias.
-        rank: of several maxima, take the one with the most "mass" or the highest "loglik".
-        device: "cpu", "gpu", or "auto", which takes the GPUs, if there are any, from 100,000 rows.
-        l1_budget: by submodel, a limit on the sum of absolute standardised coefficients. A number is the mean's.
-        exempt: terms that are outside the budget, as the intercepts are.
-        constraints: linear ones on named coefficients, such as "a + b = 1" or "precision.z >= 0".
+        Args:
+            starts: How many to use, or your own: one set of coefficients shaped like `fit.coef`, or a list of such.
+            optimizer: "auto" is Newton's method. "lbfgsb" takes constraints that are simple bounds.
+            cov: Standard errors from the observed information (the default), the expected (the default with `bias`),
+                or a sandwich of either.
+            cluster: A column's name or one label per row, for a sandwich over those clusters.
+            bias: Correct or reduce the estimate's small-sample bias.
+            rank: Of several maxima, take the one with the most mass, or the one with the highest log-likelihood.
+            seed: For any extra starts, and for the sample on which many rows are searched.
+            device: "auto" takes a GPU, if there is one, for work that is large enough to repay it.
+            l1_budget: By submodel, a limit on the sum of absolute standardised coefficients. A number is the mean's.
+            exempt: Terms that are outside the budget, as the intercepts are.
+            constraints: Linear ones on named coefficients, such as "a + b = 1" or "precision.z >= 0".
+
+        Example:
+            model.fit(cluster="listener").table()
         """
-        if bias is not None:
-            require_choice("bias", bias, ("correct", "reduce"))
-            _require_bias_formula(self.dataset)
-        cov = ("expected" if bias else "observed") if cov is None else cov
-        require_choice("cov", cov, _COVARIANCES)
-        information, dataset = _COVARIANCES[cov], self.dataset
-        require_fit_options(
-            dataset.schema.family, "auto" if optimizer == "lbfgsb" else optimizer, information, rank, seed
-        )
-        search = Search(self._starts(starts), optimizer, rank, information, seed, self._device(device))
-        sandwich = cov != information or cluster is not None
-        if sandwich:
-            dataset.require_no_effects("A sandwich")
+        cov = cov or ("expected" if bias else "observed")
+        require_choice("cov", cov, COVARIANCES)
+        sandwich = cov != COVARIANCES[cov] or cluster is not None
         if (l1_budget is not None and (bias or sandwich)) or (bias and len(constraints)):
             raise DataError(
                 "An L1 budget goes with neither `bias` nor a sandwich, and constraints do not go with `bias`."
             )
-        with blas_threads_for(0 if dataset.schema.effects else len(dataset.basis)):
-            fit = self._maximum(search, l1_budget, exempt, constraints)
-            if not (bias or sandwich):
-                return fit
-            from betajax.inference import robust
+        if len(exempt) and l1_budget is None:
+            raise DataError("`exempt` names terms outside an L1 budget, but no budget was given.")
+        dataset = self._dataset_for(optimizer, device, l1_budget, constraints)
+        search = checked_search(dataset, starts, optimizer, rank, COVARIANCES[cov], seed, device)
+        if sandwich:
+            dataset.require_no_effects("A sandwich")
+        if bias is not None:
+            from betajax.fitting.bias import require_bias_formula, with_less_bias
 
-            fit = fit if bias is None else robust.with_less_bias(fit, bias)
-            return robust.with_sandwich(fit, cluster) if sandwich else fit
+            require_choice("bias", bias, ("correct", "reduce"))
+            require_bias_formula(dataset)
 
-    def _maximum(self, search: Search, l1_budget: Any, exempt: Any, constraints: Any) -> Fit:
-        dataset, (starts, optimizer, rank, cov, seed, device) = self.dataset, search
-        has_constraints = len(constraints) > 0 or optimizer == "lbfgsb"
-        if (has_constraints or l1_budget is not None or dataset.schema.effects) and device == "gpu":
+        with blas_threads_for(0 if dataset.schema.effects else sum(dataset.schema.sizes)):
+            if l1_budget is not None:
+                return _within_budget(dataset, search, l1_budget, exempt, constraints)
+            fitted = _maximum(dataset, search, constraints)
+            if bias is not None:
+                fitted = with_less_bias(fitted, bias)
+            if sandwich:
+                from betajax.inference.sandwich import with_sandwich
+
+                fitted = with_sandwich(fitted, cluster)
+        return Fit(fitted, _bootstrap)
+
+    def _dataset_for(self, optimizer: str, device: str, l1_budget: Any, constraints: str | Sequence[str]) -> Dataset:
+        """Only plain Newton fits on the CPU take indexed designs. A budget or constraint can identify any column."""
+        dataset = self._dataset
+        is_restricted = l1_budget is not None or len(constraints) > 0 or optimizer == "lbfgsb"
+        if device == "gpu" and (is_restricted or dataset.schema.effects):
             raise DataError(
                 "Fits with constraints, an L1 budget or random effects run on the CPU. Use device 'auto' or 'cpu'."
             )
-        if l1_budget is not None:
-            if has_constraints or optimizer != "auto":
-                raise DataError(
-                    "An L1 budget has a solver of its own, so it goes with neither constraints nor an optimizer."
-                )
-            from betajax.selection.run import fit_within_budget
-
-            return fit_within_budget(dataset, exempt, l1_budget, starts, seed)
-        if len(exempt):
-            raise DataError("`exempt` names terms outside an L1 budget, but no budget was given.")
-        if has_constraints:
-            from betajax.constrained.run import fit_constrained
-
-            return fit_constrained(dataset, constraints, starts, optimizer, rank, cov, seed)
-        if dataset.schema.effects:
-            from betajax.mixed.run import fit_with_effects
-
-            return fit_with_effects(search, dataset)
-        return fit_by_likelihood(search, dataset)
+        left_out = (name for encoder in dataset.schema.encoders for name in encoder.aliases)
+        if l1_budget is not None or any(name in str(constraints) for name in left_out):
+            return dataset.in_full()
+        needs_dense = is_restricted or dataset.schema.effects or optimizer == "lbfgs" or device == "gpu"
+        return dataset.dense() if needs_dense else dataset
 
     def select(
         self,
         *,
-        folds: Any = 5,
-        groups: Any = None,
-        budgets: Any = 30,
-        rule: str = "one-se",
+        folds: int | RowLabels = 5,
+        groups: RowLabels | None = None,
+        budgets: int | Sequence[float] | Mapping[str, int | Sequence[float]] = 30,
+        rule: Literal["one-se", "best"] = "one-se",
         adaptive: bool = True,
         refit: bool = True,
         exempt: str | Sequence[str] = (),
@@ -203,115 +250,200 @@ class Model:
     ) -> "Selected":
         """Choose terms by cross-validating a path of L1 budgets for each submodel.
 
-        folds: how many, or your own: a column's name or one label per row.
-        groups: a column's name or one label per row. Rows with the same label stay in one fold.
-        budgets: how many to try for the mean, or their values; or a dict of either by submodel.
-        rule: "best", or "one-se" for the fewest terms within one standard error of the best.
-        adaptive: weight each term in the budget by the reciprocal of a pilot estimate from the same training rows.
-        refit: score and return each budget's terms as fitted without the budget.
+        Args:
+            folds: How many, or your own: a column's name or one label per row.
+            groups: A column's name or one label per row. Rows with the same label stay in one fold.
+            budgets: How many to try for the mean, or their values; or a dict of either by submodel.
+            rule: "one-se" takes the fewest terms within one standard error of the best score.
+            adaptive: Weight each term in the budget by the reciprocal of a pilot estimate from the same training rows.
+            refit: Score and return each budget's terms as fitted without the budget.
+            exempt: Terms that are outside the budget, as the intercepts are.
+            seed: For the folds.
+
+        Example:
+            model.select(groups="listener").terms
         """
         from betajax.selection.run import select
 
-        return select(self.dataset, exempt, folds, groups, budgets, rule, adaptive, refit, seed)
+        return select(self._dataset.in_full(), exempt, folds, groups, budgets, rule, adaptive, refit, seed)
 
     def sample(
         self,
         *,
-        prior: Any = None,
+        prior: PriorChoice = None,
         chains: int = 32,
         draws: int | None = None,
-        proposal: str = "auto",
+        proposal: Literal["auto", "random-walk", "independence"] = "auto",
         seed: int = 0,
-        device: str = "auto",
+        device: Device = "auto",
         progress: bool | None = None,
     ) -> "Posterior":
         """Draw from the posterior by Metropolis-within-Gibbs, with many chains at once.
 
-        prior: one prior, or a dict by submodel whose values are priors or dicts by term. The default is weak.
-        draws: per chain. By default, it samples until R-hat and ESS are good, up to 512,000 draws in all.
-        proposal: "auto", "random-walk" or "independence".
+        Args:
+            prior: One prior, or a dict by submodel whose values are priors or dicts by term. The default is weak.
+            chains: How many.
+            draws: Per chain. By default, it samples until R-hat and ESS are good, up to 512,000 draws in all.
+            proposal: "auto" mixes both kinds of move.
+            seed: The same seed gives the same draws.
+            device: As for `fit`.
+            progress: Whether to show a progress bar. By default, a long run in a terminal or notebook shows one.
+
+        Example:
+            model.sample(prior={"mean": bj.Horseshoe()}).summary()
         """
-        from betajax.bayes import run as bayes
+        from betajax.bayes.run import sample
 
         require_whole("number of chains", chains, least=1)
-        if self.dataset.schema.effects and device == "gpu":
+        if self._dataset.schema.effects and device == "gpu":
             raise DataError("The sampler for random effects runs on the CPU. Use device 'auto' or 'cpu'.")
-        return bayes.sample(
-            self.dataset, prior, chains, draws, proposal, seed, local_devices(self._device(device, chains)), progress
-        )
+        return sample(self._dataset.in_full(), prior, chains, draws, proposal, seed, device, progress)
 
     def approximate(
-        self, method: str = "variational", *, prior: Any = None, draws: int = 4000, seed: int = 0, device: str = "auto"
+        self,
+        method: Literal["variational", "mean-field", "laplace"] = "variational",
+        *,
+        prior: PriorChoice = None,
+        draws: int = 4000,
+        seed: int = 0,
+        device: Device = "auto",
     ) -> "Posterior":
-        """A Gaussian approximation of the posterior: "variational" (full-rank), "mean-field" or "laplace"."""
-        from betajax.bayes import run as bayes
+        """A Gaussian approximation of the posterior.
 
-        return bayes.approximate(self.dataset, method, prior, draws, seed, local_devices(self._device(device)))
+        Args:
+            method: Full-rank or mean-field variational Bayes, or Laplace's approximation at the mode.
+            prior: As for `sample`, but only normal priors.
+            draws: How many to take from the approximation.
+            seed: The same seed gives the same draws.
+            device: As for `fit`.
 
-    def _device(self, device: str, copies: int = 1) -> str:
-        small = device == "auto" and copies * self.dataset.schema.counts.used < _ROWS_FOR_A_GPU
-        require_choice("device", device, DEVICES)
-        return "cpu" if small else device
+        Example:
+            model.approximate("laplace").table()
+        """
+        from betajax.bayes.run import approximate
 
-    def _starts(self, starts: Any) -> int | np.ndarray | None:
-        parameters = len(self.dataset.basis)
-        if not isinstance(starts, Mapping | pd.Series | np.ndarray | list | tuple):
-            return count_starts(starts, parameters)
-        single = isinstance(starts, Mapping | pd.Series) or not len(starts) or np.isscalar(starts[0])
-        count_starts(1 if single else len(starts), parameters)
-        return np.array([self._whitened(start) for start in ([starts] if single else starts)])
+        return approximate(self._dataset.in_full(), method, prior, draws, seed, device)
 
-    def _whitened(self, coef: Any) -> np.ndarray:
-        return np.linalg.solve(self.dataset.basis, as_coefficients(self.dataset.schema, coef))
-
-    def _evaluate(self, coef: Any, observed: bool) -> list[np.ndarray]:
-        self.dataset.require_no_effects("A closed-form derivative")
-        per_weight = evaluator(self.dataset.schema.family, self.dataset.packed)(self._whitened(coef), float(observed))
-        found = per_weight.scaled(self.dataset.total_weight)
+    def _evaluate(self, dataset: Dataset, coef: Coefficients, observed: float) -> Evaluation:
+        """The derivatives are in the whitened coefficients."""
+        dataset.require_no_effects("A closed-form derivative")
+        found = evaluator(dataset.schema.family, dataset.packed)(whitened_coefficients(dataset, coef), observed)
         if not np.isfinite(found.value):
             raise DataError("These coefficients put some rows outside the range of the links.")
-        return [np.asarray(part) for part in found]
+        return found.scaled(dataset.total_weight)
 
-    def loglik(self, coef: Any, sd: Any = None) -> float:
-        """The log-likelihood, in the user's units, at coefficients shaped like `fit.coef` or `fit.params`.
+    def loglik(self, coef: Coefficients, sd: ArrayLike | None = None) -> float:
+        """The log-likelihood, in the response's own units. With random effects, it is the marginal one.
 
-        With random effects it is the marginal one, and `sd` holds their standard deviations.
+        Args:
+            coef: Coefficients shaped like `fit.coef` or `fit.params`.
+            sd: Each random effect's standard deviation, with row effects first.
+
+        Example:
+            model.loglik(fit.coef)
         """
-        if self.dataset.schema.effects:
+        if self._dataset.schema.effects:
             from betajax.mixed.run import marginal_loglik
 
-            return marginal_loglik(self.dataset, self._whitened(coef), sd)
+            dataset = self._dataset.dense()
+            return marginal_loglik(dataset, whitened_coefficients(dataset, coef), sd)
         if sd is not None:
             raise DataError("`sd` is for random effects, and this model has none.")
-        return float(self._evaluate(coef, observed=True)[0]) + self.dataset.log_jacobian
+        return float(self._evaluate(self._dataset, coef, 1.0).value) + self._dataset.log_jacobian
 
-    def gradient(self, coef: Any) -> np.ndarray:
-        return np.linalg.solve(self.dataset.basis.T, self._evaluate(coef, observed=True)[1])
+    def gradient(self, coef: Coefficients) -> np.ndarray:
+        """The log-likelihood's gradient, in the order of `fit.params`.
 
-    def information(self, coef: Any, kind: str = "observed") -> np.ndarray:
-        """Minus the Hessian ("observed"), or its expectation ("expected")."""
+        Args:
+            coef: As for `loglik`.
+
+        Example:
+            abs(model.gradient(fit.coef)).max()
+        """
+        dataset = self._dataset.dense()
+        return np.linalg.solve(dataset.basis.T, self._evaluate(dataset, coef, 1.0).gradient)
+
+    def information(self, coef: Coefficients, kind: Information = "observed") -> np.ndarray:
+        """The information matrix, in the order of `fit.params`.
+
+        Args:
+            coef: As for `loglik`.
+            kind: Minus the Hessian, or its expectation.
+
+        Example:
+            np.linalg.inv(model.information(fit.coef))
+        """
         require_choice("information", kind, ("observed", "expected"))
-        inverse = np.linalg.inv(self.dataset.basis)
-        return inverse.T @ self._evaluate(coef, kind == "observed")[2] @ inverse
+        dataset = self._dataset.dense()
+        inverse = np.linalg.inv(dataset.basis)
+        return inverse.T @ self._evaluate(dataset, coef, float(kind == "observed")).curvature @ inverse
 
 
-def check_gradients(model: Model, coef: Any = None) -> GradientCheck:
-    """Compare the closed-form derivatives with autodiff of the textbook density, at `coef` or a starting point."""
-    dataset = model.dataset
+def _maximum(dataset: Dataset, search: Search, constraints: str | Sequence[str]) -> Fitted:
+    if len(constraints) or search.optimizer == "lbfgsb":
+        from betajax.constrained.run import fit_constrained
+
+        with progress_bar("Fitting", None, None):
+            return fit_constrained(search, dataset, constraints)
+    if dataset.schema.effects:
+        from betajax.mixed.run import fit_with_effects
+
+        return fit_with_effects(search, dataset)
+    with progress_bar("Fitting", None, None):
+        return fit_by_likelihood(search, dataset)
+
+
+def _within_budget(dataset: Dataset, search: Search, budget: Any, exempt: Any, constraints: Any) -> Fit:
+    from betajax.selection.run import fit_within_budget
+
+    if len(constraints) or search.optimizer != "auto":
+        raise DataError("An L1 budget has a solver of its own, so it goes with neither constraints nor an optimizer.")
+    return fit_within_budget(dataset, exempt, budget, search.starts, search.seed)
+
+
+def _bootstrap(*arguments: Any) -> Bootstrap:
+    from betajax.batch.bootstrap import bootstrap
+
+    return bootstrap(*arguments)
+
+
+def check_gradients(model: Model, coef: Coefficients | None = None) -> "GradientCheck":
+    """Compare the closed-form derivatives with autodiff of the textbook density. The result is true if they agree.
+
+    Args:
+        model: A model without random effects.
+        coef: Where to compare them. The default is a starting point.
+
+    Example:
+        assert bj.check_gradients(model)
+    """
+    from betajax.fitting.gradient_check import compare_at_a_start, compare_derivatives
+
+    dataset = model._dataset.dense()
     dataset.require_no_effects("The gradient check")
-    if coef is not None:
-        return compare_derivatives(dataset, model._whitened(coef))
-    family, packed = dataset.schema.family, dataset.packed
-    starts = starts_from(family, packed.on_host(), plan_for(family, packed, 1, seed=0))
-    try:
-        return compare_derivatives(dataset, np.asarray(starts.points)[0])
-    except DataError:  # least squares can leave a link's range; the anchor does not
-        return compare_derivatives(dataset, np.asarray(starts.anchor))
+    if coef is None:
+        return compare_at_a_start(dataset)
+    return compare_derivatives(dataset, whitened_coefficients(dataset, coef))
 
 
 def load(path: PathLike) -> "Fit | Posterior":
-    """Open a model written by `save`. No code in the file is run."""
-    from betajax.bayes.posterior import Posterior
+    """Open a model that `save` wrote. No code in the file is run.
 
-    readers: Any = {"fit": Fit.from_stored, "posterior": Posterior.from_stored}
+    Args:
+        path: The JSON file.
+
+    Example:
+        bj.load("model.json").predict(new)
+    """
+    from betajax.results import fit_storage, storage
+
+    def read_fit(schema: Any, content: Any) -> Fit:
+        return Fit(fit_storage.from_stored(schema, content))
+
+    def read_posterior(schema: Any, content: Any) -> "Posterior":
+        from betajax.bayes.posterior import posterior_from_stored
+
+        return posterior_from_stored(schema, content)
+
+    readers: Any = {"fit": read_fit, "posterior": read_posterior}
     return storage.load(path, readers)

@@ -57,10 +57,10 @@ def test_bounds_and_random_intercepts_match_r(case):
     if errors := case["extra"].get("standard_errors_observed") or case["standard_errors"]:
         assert_allclose(in_r_order(fit.stderr, case), joined(errors, case), rtol=1e-5)
     if "random" in case["coefficients"]:
-        assert_allclose(np.log(fit.random.sd), case["coefficients"]["random"]["values"], rtol=1e-6)
+        assert_allclose(np.log(fit._fitted.random.sd), case["coefficients"]["random"]["values"], rtol=1e-6)
     if modes := case["extra"].get("conditional_modes"):
         assert_allclose(fit.effects["mean"]["condition"].loc[modes["names"], "effect"], modes["values"], atol=1e-6)
-        assert_allclose(fit.random.stderr / fit.random.sd, errors["random"], rtol=1e-5)
+        assert_allclose(fit._fitted.random.stderr / fit._fitted.random.sd, errors["random"], rtol=1e-5)
     if case["first_rows"]:
         assert_first_rows(fit, case)
 

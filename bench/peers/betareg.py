@@ -95,3 +95,19 @@ def interval(problem: Any, case: Any) -> Callable[[], tuple[float, float]]:
 
 def residuals(problem: Any, case: Any) -> Callable[[], tuple[float, float]]:
     return _timed(*problem.table(), "{cooks.distance(fit); mean(abs(residuals(fit, 'quantile')))}")
+
+
+_TEN_FORMULAS = """
+given <- commandArgs(TRUE)
+table <- read.csv(given[1])
+fits <- lapply(given[-1], function(text) betareg::betareg(as.formula(text), table))
+invisible(capture.output(lapply(fits, summary)))
+cat(sprintf("%.17g", sum(sapply(fits, logLik))))
+"""
+
+
+def ten_formulas(problem: Any, case: Any) -> Callable[[], float]:
+    """This times the whole process."""
+    path, formulas = problem
+    command = ["Rscript", "-e", _TEN_FORMULAS, path, *formulas]
+    return lambda: float(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)

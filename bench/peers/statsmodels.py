@@ -94,7 +94,7 @@ def evaluate(problem: Any, case: Any) -> Run:
         errors = []
         for fold, held in table.groupby("fold"):
             result = _from_formula(text, table[table["fold"] != fold]).fit(disp=0)
-            designs = (np.column_stack([np.ones(len(held)), held.filter(regex=f"^{one}")]) for one in "xz")
+            designs = (np.column_stack([np.ones(len(held)), held.filter(regex=f"^{prefix}")]) for prefix in "xz")
             distribution = result.get_distribution(*designs, transform=False)
             assert np.isfinite([*distribution.interval(0.9), distribution.logpdf(held["y"])]).all()
             errors.append(held["y"] - distribution.mean())
@@ -113,6 +113,50 @@ def command(problem: Any, case: Any) -> Run:
 
 
 first_command = command
+
+_FORMULAS = """
+import sys, time
+import pandas as pd
+from statsmodels.othermod.betareg import BetaModel
+table = pd.read_csv(sys.argv[1])
+def fitted(formula):
+    mean, precision = formula.split("|")
+    return BetaModel.from_formula(mean, table, exog_precision_formula=precision).fit(disp=0)
+def summarised(formula):
+    fit = fitted(formula)
+    assert str(fit.summary())
+    return fit
+formulas = sys.argv[2:]
+{prepare}
+started = time.perf_counter()
+answer = {timed}
+print(answer, time.perf_counter() - started)
+"""
+_EACH_FORMULA = "sum(summarised(formula).llf for formula in formulas)"
+
+
+def _in_a_new_process(problem: Any, prepare: str = "", timed: str = _EACH_FORMULA) -> Callable[[], tuple[float, ...]]:
+    path, formulas = problem
+    command = [sys.executable, "-W", "ignore", "-c", _FORMULAS.format(prepare=prepare, timed=timed), path, *formulas]
+    return lambda: tuple(map(float, subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.split()))
+
+
+def ten_formulas(problem: Any, case: Any) -> Run:
+    run = _in_a_new_process(problem)
+    return lambda: run()[0]
+
+
+def next_formulas(problem: Any, case: Any) -> Any:
+    return _in_a_new_process(problem, prepare="summarised(formulas.pop(0))")
+
+
+def shapes(problem: Any, case: Any) -> Any:
+    return _in_a_new_process(problem)
+
+
+def first_loop(problem: Any, case: Any) -> Any:
+    return _in_a_new_process(problem, timed="sum(fitted(formulas[0]).llf for _ in range(1000))")
+
 
 _LOOP = """
 import pickle, sys, time

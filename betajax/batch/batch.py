@@ -31,11 +31,11 @@ from betajax.data.options import (
 )
 from betajax.data.sources import TableLike
 from betajax.errors import DataError
+from betajax.fitting.options import count_starts, require_fit_options
 from betajax.fitting.search import choose_method
 from betajax.io.files import PathLike
 from betajax.io.options import DecimalMark
 from betajax.messages.wording import counted
-from betajax.model import count_starts, require_fit_options
 
 if TYPE_CHECKING:
     from distributed import Client

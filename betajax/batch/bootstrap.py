@@ -16,13 +16,12 @@ from betajax.batch.status import Verdict
 from betajax.batch.tasks import Planner
 from betajax.data.response import Bounds
 from betajax.errors import DataError, FitError
+from betajax.fitting.fitted import Estimator, Fitted
 from betajax.fitting.search import choose_method
-from betajax.inference.robust import cluster_codes
-from betajax.inference.tests import require_level
-from betajax.messages.wording import require_choice, require_whole
-from betajax.results.fit import Fit
+from betajax.inference.sandwich import cluster_codes
+from betajax.messages.wording import require_whole
+from betajax.results.bootstrap import Bootstrap
 from betajax.results.labels import full_index
-from betajax.results.training import required
 
 _MOST_FAILURES = 0.1
 
@@ -42,49 +41,30 @@ class Resampled(SharedRows):
 
     def read(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
         count = self.clusters.max() + 1
-        drawn = (np.random.default_rng([self.seed, one]).integers(count, size=count) for one in range(start, stop))
-        weights = np.array([np.bincount(one, minlength=count)[self.clusters] for one in drawn]) * self.weights
+        generators = (np.random.default_rng([self.seed, replicate]) for replicate in range(start, stop))
+        counts = [np.bincount(generator.integers(count, size=count), minlength=count) for generator in generators]
+        weights = np.array(counts)[:, self.clusters] * np.asarray(self.weights)
         return np.where(weights > 0, self.responses, np.nan), weights
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Bootstrap:
-    """`draws` has a row per replicate that had a maximum. A bound that a replicate lacks leaves NaN."""
-
-    estimate: pd.Series
-    draws: pd.DataFrame
-    failed: int
-
-    def table(self, level: float = 0.95, method: str = "bias-corrected") -> pd.DataFrame:
-        """Standard errors, and Efron's "bias-corrected" or plain "percentile" intervals."""
-        from scipy.special import ndtr, ndtri
-
-        require_level(level)
-        require_choice("method", method, ("bias-corrected", "percentile"))
-        below = ((self.draws < self.estimate).sum() + 0.5) / (self.draws.count() + 1)
-        shifts = 2 * ndtri(below.to_numpy()) * (method == "bias-corrected")
-        shares = ndtr(shifts[:, None] + ndtri([(1 - level) / 2, (1 + level) / 2]))
-        lower, upper = np.transpose(
-            [np.nanquantile(*pair) for pair in zip(self.draws.to_numpy().T, shares, strict=True)]
-        )
-        columns = {"estimate": self.estimate, "stderr": self.draws.std(), "lower": lower, "upper": upper}
-        return pd.DataFrame(columns | {"replicates": self.draws.count()})
-
-    def __repr__(self) -> str:
-        return f"Bootstrap of {len(self.draws):,} replicates; {self.failed:,} more had no maximum\n{self.table()}"
-
-
-def bootstrap(fit: Fit, replicates: int, cluster: Any, seed: int, device: str, progress: bool | None) -> Bootstrap:
+def bootstrap(
+    fitted: Fitted, replicates: int, cluster: Any, seed: int, device: str, progress: bool | None
+) -> Bootstrap:
     require_whole("number of replicates", replicates, least=20)
     require_whole("seed", seed, least=0)
-    dataset, family = required(fit.training, "The bootstrap").dataset, fit.schema.family
+    dataset = fitted.training_for("The bootstrap").dataset
     dataset.require_no_effects("The bootstrap")
-    if fit.method != "maximum likelihood":
-        raise DataError(f"The bootstrap refits by plain maximum likelihood, but this fit is by {fit.method}.")
-    if cluster is None and "cluster" in fit.cov:
+    if fitted.estimator is not Estimator.MAXIMUM:
+        raise DataError(
+            f"The bootstrap refits by plain maximum likelihood, but this fit is by {fitted.estimator.value}."
+        )
+    if cluster is None and fitted.errors.clusters:
         raise DataError("This fit's errors are clustered, so give the bootstrap the same `cluster`.")
-    designs = Designs.from_matrices([one._replace(groups={}) for one in dataset.matrices()], np.ones(fit.nobs, bool))
-    clusters = np.arange(fit.nobs) if cluster is None else cluster_codes(dataset, cluster)
+    family = fitted.schema.family
+    rows = fitted.schema.counts.used
+    matrices = [matrix.as_dense()._replace(groups={}) for matrix in dataset.matrices()]
+    designs = Designs.from_matrices(matrices, np.ones(rows, bool))
+    clusters = np.arange(rows) if cluster is None else cluster_codes(dataset, cluster)
     problems = Resampled(
         family, Bounds(), False, None, designs, 0, dataset.response, dataset.weights, clusters, replicates, seed
     )
@@ -99,6 +79,6 @@ def bootstrap(fit: Fit, replicates: int, cluster: Any, seed: int, device: str, p
             f"{len(verdicts):,} of {replicates:,} replicates have no estimate, so the rest would mislead. Most say "
             f"'{cause}'. Merge rare levels, or use table()."
         )
-    index = full_index(fit.schema)
+    index = full_index(fitted.schema)
     draws = pd.DataFrame(estimates.params[estimates.verdict == Verdict.OK], columns=index)
-    return Bootstrap(pd.Series(fit.params, index), draws, len(verdicts))
+    return Bootstrap(pd.Series(fitted.params, index), draws, len(verdicts))

@@ -12,7 +12,8 @@ from betajax.batch.status import Verdict
 from betajax.core.likelihood import split
 from betajax.core.small_sample import Correction
 from betajax.data.names import Term
-from betajax.inference import tests as inference
+from betajax.fitting.correction import no_correction
+from betajax.inference import pvalues
 from betajax.io.files import PathLike
 from betajax.io.writing import ROWS_AT_ONCE, write_parts
 from betajax.messages.wording import counted
@@ -88,7 +89,7 @@ class BatchResult:
 
     def _correction(self, columns: Sequence[int]) -> Correction:
         if self.asymptotic:
-            return inference.no_correction(len(columns))
+            return no_correction(len(columns))
         return Correction(
             *(field[:, columns] for field in (self.estimates.bias, self.estimates.inflation, self.estimates.df))
         )
@@ -96,7 +97,7 @@ class BatchResult:
     def _p_values(self, columns: Sequence[int]) -> np.ndarray:
         params = self.estimates.params[:, columns]
         stderr = self.estimates.stderr[:, columns]
-        return inference.wald_test(params, stderr, self._correction(columns))[1]
+        return pvalues.wald_test(params, stderr, self._correction(columns))[1]
 
     @cached_property
     def pvalues(self) -> dict[str, pd.DataFrame]:
@@ -106,14 +107,14 @@ class BatchResult:
     @cached_property
     def qvalues(self) -> dict[str, pd.DataFrame]:
         """Benjamini–Hochberg, for each term over the models that have it."""
-        return {submodel: frame.apply(inference.q_values, raw=True) for submodel, frame in self.pvalues.items()}
+        return {submodel: frame.apply(pvalues.q_values, raw=True) for submodel, frame in self.pvalues.items()}
 
     def _likelihood_ratios(self) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
         for tested, reduced in zip(self.tested, self.reduced.T, strict=False):
             present = ~np.isnan(self.estimates.params[:, tested.columns])
             correction = None if self.asymptotic else self._correction(tested.columns)
-            test = inference.likelihood_ratio_test(self.estimates.loglik, reduced, present.sum(axis=1), correction)
-            yield f"{tested.submodel}.{tested.name}", test | {"q": inference.q_values(test["p"])}
+            test = pvalues.likelihood_ratio_test(self.estimates.loglik, reduced, present.sum(axis=1), correction)
+            yield f"{tested.submodel}.{tested.name}", test | {"q": pvalues.q_values(test["p"])}
 
     @cached_property
     def lr_tests(self) -> dict[str, pd.DataFrame]:
@@ -135,7 +136,7 @@ class BatchResult:
             columns |= {label: estimates.params[:, column], f"{label}.stderr": estimates.stderr[:, column]}
             if column in chosen or (not chosen and name != "Intercept"):
                 p_values = self._p_values([column])[:, 0]
-                columns |= {f"{label}.p": p_values, f"{label}.q": inference.q_values(p_values)}
+                columns |= {f"{label}.p": p_values, f"{label}.q": pvalues.q_values(p_values)}
         for label, test in self._likelihood_ratios():
             columns |= {f"{label}.lr_{key}": values for key, values in test.items()}
         return columns | {"note": self.notes}

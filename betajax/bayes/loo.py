@@ -7,8 +7,8 @@ import numpy as np
 from betajax.bayes.diagnostics import GOOD_PARETO_K, array_stats
 from betajax.bayes.predictive import Sampled
 from betajax.data.dataset import Dataset
+from betajax.data.schema import in_place
 from betajax.messages.wording import rows_named
-from betajax.results.prediction import in_place
 
 
 class Loo(NamedTuple):
@@ -30,17 +30,21 @@ class Loo(NamedTuple):
 def leave_one_out(dataset: Dataset, sampled: Sampled) -> Loo:
     from scipy.special import logsumexp
 
-    parts, family, draws = [], dataset.schema.family, len(sampled.states.params)
+    family = dataset.schema.family
+    draws = len(sampled.states.params)
+    parts = []
     for rows, predictors in sampled.in_parts():
         y = dataset.response[rows, None]
         logliks = family.log_density(np.repeat(y, draws), predictors).reshape(-1, draws)
-        logliks = dataset.weights[rows, None] * (
-            logliks - family.is_density_at(y) * np.log(dataset.schema.bounds.width)
-        )
+        logliks = dataset.weights[rows, None] * (logliks + dataset.schema.response.log_jacobian(y))
         smoothed, shape = array_stats().psislw(logliks)
         held_out = logsumexp(smoothed + logliks, axis=1) - logsumexp(smoothed, axis=1)
         parts.append([held_out, logsumexp(logliks, axis=1) - np.log(draws), shape])
     held_out, in_sample, shape = np.concatenate(parts, axis=1)
-    total, error = held_out.sum(), np.sqrt(len(held_out) * held_out.var())
-    spread = (in_place(values, dataset.used) for values in (held_out, shape))
-    return Loo(float(total), float(error), float(in_sample.sum() - total), *spread)
+    return Loo(
+        elpd=float(held_out.sum()),
+        stderr=float(np.sqrt(len(held_out) * held_out.var())),
+        effective_parameters=float(in_sample.sum() - held_out.sum()),
+        pointwise=in_place(held_out, dataset.used),
+        pareto_k=in_place(shape, dataset.used),
+    )

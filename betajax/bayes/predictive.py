@@ -28,7 +28,7 @@ class States(NamedTuple):
     effects: list[np.ndarray | None]  # None for row effects
 
     def thinned(self, most: int) -> "States":
-        effects = [None if one is None else thinned(one, most) for one in self.effects]
+        effects = [None if levels is None else thinned(levels, most) for levels in self.effects]
         return States(thinned(self.params, most), thinned(self.sd, most), effects)
 
 
@@ -38,7 +38,8 @@ class RandomDraws(NamedTuple):
 
     @classmethod
     def from_stored(cls, schema: Schema, content: Mapping[str, Any], chains: int, draws: int) -> "RandomDraws":
-        (params, sd, effects), count = content["states"], len(schema.effects)
+        params, sd, effects = content["states"]
+        count = len(schema.effects)
         levels = [
             storage.array(own, len(sd), len(effect.levels)) if effect.columns else None
             for effect, own in zip(schema.effects, effects, strict=True)
@@ -58,27 +59,30 @@ class Sampled(Mixture):
 
     @classmethod
     def of(cls, schema: Schema, rows: NewRows, states: States, seed: int) -> "Sampled":
-        return cls(schema.family, [np.empty(len(one.values)) for one in rows.matrices], schema, rows, states, seed)
+        return cls(
+            schema.family, [np.empty(matrix.values.shape[0]) for matrix in rows.matrices], schema, rows, states, seed
+        )
 
     def _at(self, rows: Any, draws: Any, unknown: Sequence[np.ndarray]) -> list[np.ndarray]:
-        parts = zip(self.rows.matrices, split(self.states.params[draws], self.schema.sizes), strict=False)
-        predictors = [
-            one.values[rows] @ coef.T + (0.0 if one.offset is None else one.offset[rows, None]) for one, coef in parts
-        ]
-        for c, (effect, codes, known) in enumerate(
-            zip(self.schema.effects, self.rows.codes, self.states.effects, strict=True)
-        ):
+        """Each predictor as (rows, draws). `unknown` holds standard normals for the levels that are not known."""
+        predictors = []
+        for matrix, coef in zip(self.rows.matrices, split(self.states.params[draws], self.schema.sizes), strict=False):
+            offset = 0.0 if matrix.offset is None else matrix.offset[rows, None]
+            predictors.append(matrix.values[rows] @ coef.T + offset)
+        for index, effect in enumerate(self.schema.effects):
             if effect.predictor < len(predictors):
-                seen = 0.0 if known is None else known[draws][:, np.maximum(codes[rows], 0)].T
-                predictors[effect.predictor] += np.where(
-                    codes[rows, None] < 0, self.states.sd[draws, c] * unknown[c], seen
-                )
+                codes = self.rows.codes[index][rows]
+                levels = self.states.effects[index]
+                known = 0.0 if levels is None else levels[draws][:, np.maximum(codes, 0)].T
+                drawn = self.states.sd[draws, index] * unknown[index]
+                predictors[effect.predictor] += np.where(codes[:, None] < 0, drawn, known)
         return predictors
 
     def components(self, sharp: bool) -> tuple[np.ndarray, Components]:
         from scipy.special import ndtri
 
-        count, generator = len(self.states.params), np.random.default_rng(self.seed)
+        count = len(self.states.params)
+        generator = np.random.default_rng(self.seed)
         scores = [generator.permutation(ndtri((np.arange(count) + 0.5) / count)) for _ in self.schema.effects]
         return np.full(count, 1 / count), lambda rows: self._at(rows, slice(None), scores)
 
@@ -86,11 +90,12 @@ class Sampled(Mixture):
         """A few rows, and their predictors under every draw, flattened."""
         weights, components = self.components(sharp=True)
         for rows in np.array_split(np.arange(len(self)), len(self) * len(weights) // _VALUES_AT_ONCE + 1):
-            yield rows, [one.ravel() for one in components(rows)]
+            yield rows, [predictor.ravel() for predictor in components(rows)]
 
     def quantile(self, probability: np.ndarray) -> np.ndarray:
         """Of one simulated response per draw. The probabilities are the same for every row."""
-        generator, count = np.random.default_rng(self.seed), len(self.states.params)
+        generator = np.random.default_rng(self.seed)
+        count = len(self.states.params)
         parts = (self.family.simulate(generator, at).reshape(-1, count) for _, at in self.in_parts())
         wanted = probability.reshape(probability.shape[:-1])
         return np.concatenate([np.quantile(values, wanted, axis=1) for values in parts], axis=-1)
@@ -98,4 +103,4 @@ class Sampled(Mixture):
     def simulate(self, generator: np.random.Generator) -> np.ndarray:
         unknown = [draw_unknown(generator, codes)[:, None] for codes in self.rows.codes]
         draw = generator.integers(len(self.states.params), size=1)
-        return self.family.simulate(generator, [one[:, 0] for one in self._at(slice(None), draw, unknown)])
+        return self.family.simulate(generator, [predictor[:, 0] for predictor in self._at(slice(None), draw, unknown)])

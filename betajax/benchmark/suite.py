@@ -9,10 +9,12 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from betajax.data.options import Device, FamilyName, Optimizer
 from betajax.errors import DataError, FitError
 
 # These pin OpenBLAS to slow kernels, which would handicap the peers.
 _UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "JAX_COMPILATION_CACHE_DIR")
+_WITH_OWN_FORMULAS = ("ten-formulas", "next-formulas", "shapes", "first-loop", "first-lr-tests", "first-bootstrap")
 
 
 @dataclass(frozen=True)
@@ -23,27 +25,33 @@ class Case:
     precision_terms: int = 2
     models: int = 20_000  # in a batch
     levels: list[int] | None = None  # of each crossed random intercept, for "mixed"; or of the factor, for "factor"
-    device: str = "cpu"  # with "gpu", the same workload on the CPU is the first peer
-    family: str = "beta"
-    optimizer: str = "auto"
+    device: Device = "cpu"  # with "gpu", the same workload on the CPU is the first peer
+    family: FamilyName = "beta"
+    optimizer: Optimizer = "auto"
     seed: int = 0
     seconds: float = 3.0  # of timing per contestant
+    warm_up: float = 5.0  # seconds of the same work before the timing, in which a fused program can be compiled
     peers: list[str] | None = None  # all of them by default
     target: float | None = None  # the speed-up over the first peer that is aimed for
 
     @property
     def label(self) -> str:
-        options = [value for value in (self.family, self.optimizer) if value not in ("beta", "auto")]
-        options += [f"of {self.models:,}:"] * self.workload.startswith("batch")
-        options += [f"with {' x '.join(f'{count:,}' for count in self.levels or [])} levels:"] * bool(self.levels)
+        if self.workload in _WITH_OWN_FORMULAS:
+            return f"{self.workload} on {self.rows:,} rows"
+        options: list[str] = [value for value in (self.family, self.optimizer) if value not in ("beta", "auto")]
+        if self.workload.startswith("batch"):
+            options.append(f"of {self.models:,}:")
+        if self.levels:
+            options.append(f"with {' x '.join(f'{count:,}' for count in self.levels)} levels:")
         return " ".join([self.workload, *options, f"{self.rows:,} x {self.mean_terms} + {self.precision_terms}"])
 
 
 DEFAULT_SUITE = [
-    Case(target=3),
-    Case(rows=10_000, mean_terms=10, precision_terms=4, target=10),
-    Case(rows=200_000, mean_terms=20, precision_terms=5, target=20),
-    Case("batch", precision_terms=1, target=50),
+    Case("ten-formulas", rows=381, target=0.667),
+    Case(target=4),
+    Case(rows=10_000, mean_terms=10, precision_terms=4, target=15),
+    Case(rows=200_000, mean_terms=20, precision_terms=5, target=30),
+    Case("batch", precision_terms=1, target=150),
 ]
 
 
@@ -76,4 +84,7 @@ def run_suite(cases: Sequence[Case], peers: Path | None, note: Callable[[str], N
             raise DataError(f"In the case '{case.label}': {result['error']}")
         results.append(result)
     machine = results[0]["machine"]
-    return {"machine": machine, "cases": [{k: v for k, v in result.items() if k != "machine"} for result in results]}
+    return {
+        "machine": machine,
+        "cases": [{key: value for key, value in result.items() if key != "machine"} for result in results],
+    }

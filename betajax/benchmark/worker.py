@@ -17,7 +17,8 @@ import jax
 
 import betajax as bj
 from betajax.benchmark.suite import Case
-from betajax.benchmark.workloads import WORKLOADS, Workload
+from betajax.benchmark.workload import Workload
+from betajax.benchmark.workloads import WORKLOADS
 from betajax.messages.wording import require_choice
 from betajax.runtime.devices import local_devices
 from betajax.runtime.threads import core_count
@@ -43,6 +44,12 @@ class Contestant:
         result = self.run()
         self.score, seconds = result if isinstance(result, tuple) else (result, time.perf_counter() - started)
         return seconds
+
+    def warm_up(self, seconds: float) -> None:
+        """The first call counts towards these seconds."""
+        until = time.perf_counter() + seconds - self.first_call
+        while time.perf_counter() < until:
+            self._once()
 
     def take_turn(self, budget: float, share: float) -> None:
         """Run for a share of the budget, and at least once, unless the budget is long spent."""
@@ -107,8 +114,12 @@ def _compare(name: str, peer: Contestant | str, ours: Contestant, maximises: boo
     answer = "-"
     if ours.score is not None:
         lead = (peer.score - ours.score) / max(abs(ours.score), 1)
-        answer = "better" if lead > _SAME_ANSWER else "same" if lead >= -_SAME_ANSWER else "worse"
-        answer = answer if maximises else "same" if abs(lead) < _SAME_FIGURE else "differs"
+        if not maximises:
+            answer = "same" if abs(lead) < _SAME_FIGURE else "differs"
+        elif abs(lead) <= _SAME_ANSWER:
+            answer = "same"
+        else:
+            answer = "better" if lead > 0 else "worse"
     times = {"first_call_s": peer.first_call, "warm_s": peer.warm, "speedup": peer.warm / ours.warm}
     return {"name": name, **times, "answer": answer}
 
@@ -123,12 +134,13 @@ def measure(case: Case, peers_folder: Path | None, scratch: Path) -> dict[str, A
     compilations = sum(event.endswith("backend_compile_duration") for event in events)
     memory = _peak_memory_mb(children=not workload.in_process)
 
+    if workload.in_process:
+        ours.warm_up(case.warm_up)
     peers = _peer_contestants(case, workload, peers_folder) if peers_folder else {}
     if device.platform != "cpu":
-        peers = {
-            "betajax on the CPU": Contestant(WORKLOADS[case.workload](replace(case, device="cpu"), scratch).run),
-            **peers,
-        }
+        on_the_cpu = Contestant(WORKLOADS[case.workload](replace(case, device="cpu"), scratch).run)
+        on_the_cpu.warm_up(case.warm_up)
+        peers = {"betajax on the CPU": on_the_cpu, **peers}
     # Turns alternate, so that a change in the machine's speed touches every contestant alike.
     for _ in range(_ROUNDS):
         for contestant in (ours, *peers.values()):

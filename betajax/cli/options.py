@@ -125,7 +125,7 @@ def require_safe_output(output: Path | None, *inputs: Path) -> None:
         raise DataError(f"The output {output} is also an input. Choose another name.")
 
 
-def open_model(data: Path, formula: str | None, output: Path | None, plots: Path | None, options: Any) -> "bj.Model":
+def open_model(data: Path, formula: str | None, output: Path | None, plots: Path | None, options: Any) -> Any:
     """Check where results will go, then read the data."""
     formula = required(formula, "formula")
     require_safe_output(output, data)

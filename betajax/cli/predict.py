@@ -46,9 +46,9 @@ def predict(
     from betajax.io.options import FileOptions
 
     options.require_safe_output(output, model, data)
-    fitted = bj.load(model)
+    fitted: Any = bj.load(model)
     kept = keep or []
-    table = Table(data, FileOptions.of(**file), {*fitted.schema.text_columns, *kept}, every_row=True)
+    table = Table(data, FileOptions.of(**file), {*fitted.schema.wanted_names, *kept}, every_row=True)
     default = [] if quantile else ["mean"]
     kinds = [kind for kind in what or default if kind != "quantile" or not quantile]
     predictions = {kind: fitted.predict(table, kind) for kind in kinds}

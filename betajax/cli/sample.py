@@ -57,7 +57,7 @@ def sample(
 ) -> None:
     """Draw from a model's posterior, and print its summary. Exits with 1 if the result is not to be trusted."""
     from betajax.bayes.run import APPROXIMATIONS
-    from betajax.inference.tests import require_level
+    from betajax.inference.pvalues import require_level
 
     require_choice("method", method, ["mcmc", *APPROXIMATIONS])
     require_level(level)

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from betajax.core.rows import gram_matrix
-from betajax.data.encoding import Matrix
 from betajax.data.pairing import in_order_of
 from betajax.data.tables import Selection, Table
+from betajax.data.terms import Matrix
 from betajax.errors import DataError
 from betajax.messages import limits
 from betajax.messages.wording import quoted, require_choice, rows_named

@@ -1,38 +1,29 @@
 """Turns terms into design columns, for training rows and new rows alike."""
 
 import collections
+import copy
 import functools
-import itertools
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from betajax.data.aliasing import Aliases, without_aliases
 from betajax.data.coding import Product, contrasted_in_r, full_rank_products
 from betajax.data.contrasts import Contrasts, Treatment
 from betajax.data.expressions import column_as_numbers, expression
 from betajax.data.formula import INTERCEPT, Part
 from betajax.data.labels import Groups, match_levels
 from betajax.data.tables import Selection
+from betajax.data.terms import Columns, Matrix, TermBlock, join_blocks, product_of, require_dense_fits
 from betajax.data.values import Basis, Factor, Logical, State, as_factor, as_numbers, is_labels
 from betajax.errors import DataError
 from betajax.messages import limits
 from betajax.messages.wording import quoted, rows_named, suggestion
 
 _FEW_ROWS = 20  # up to this many rows may each have a level of their own
-
-
-class Matrix(NamedTuple):
-    """One submodel's design on some rows."""
-
-    names: tuple[str, ...]
-    values: np.ndarray  # (rows, columns)
-    offset: np.ndarray | None
-    groups: Mapping[str, Groups] = {}
-    owners: tuple[str, ...] = ()  # the formula term that each column comes from
-    gram: np.ndarray | None = None  # XᵀX, if it is already known
 
 
 class _Numbers(NamedTuple):
@@ -42,8 +33,9 @@ class _Numbers(NamedTuple):
     columns: np.ndarray  # (columns, rows)
     spans_intercept: bool = False
 
-    def coded(self, by_contrasts: bool) -> "_Numbers":
-        return _Numbers(self.names[1:], self.columns[1:]) if by_contrasts else self
+    def coded(self, by_contrasts: bool) -> Columns:
+        first = int(by_contrasts)
+        return Columns(self.names[first:], self.columns[first:])
 
     def width(self, by_contrasts: bool) -> int:
         return len(self.names) - by_contrasts
@@ -54,27 +46,36 @@ class _Categories(NamedTuple):
 
     label: str
     groups: Groups
-    contrasts: Contrasts | None
+    contrasts: Contrasts
     spans_intercept: bool = True
 
-    def coded(self, by_contrasts: bool) -> _Numbers:
-        levels, codes = self.groups
-        contrasts = self.contrasts or Treatment()
-        if not by_contrasts:
-            return self._indicators(np.arange(len(levels)), "")
-        if len(levels) == 1:
-            return _Numbers([], np.empty((0, len(codes))))
+    def baseline(self) -> int | None:
+        """The place of the level that the others are compared with, if there is one."""
+        if not isinstance(self.contrasts, Treatment) or len(self.groups.levels) == 1:
+            return None
         try:
-            if isinstance(contrasts, Treatment):
-                return self._indicators(np.delete(np.arange(len(levels)), contrasts.baseline(levels)), "T.")
-            names, values = contrasts.coding(levels)
+            return self.contrasts.baseline(self.groups.levels)
+        except (ValueError, IndexError) as error:
+            raise DataError(f"Cannot code '{self.label}' with its contrasts: {error}") from error
+
+    def is_indexed(self, by_contrasts: bool) -> bool:
+        return not by_contrasts or isinstance(self.contrasts, Treatment)
+
+    def coded(self, by_contrasts: bool) -> Columns:
+        levels, codes = self.groups
+        if not by_contrasts:
+            return Columns([f"{self.label}[{level}]" for level in levels], np.ones((1, len(codes))), codes[None])
+        if len(levels) == 1:
+            return Columns([], np.empty((0, len(codes))))
+        if (baseline := self.baseline()) is not None:
+            names = [f"{self.label}[T.{level}]" for place, level in enumerate(levels) if place != baseline]
+            # A row of the baseline has the value zero, so any place serves for it.
+            return Columns(names, 1.0 * (codes != baseline)[None], np.maximum(codes - (codes >= baseline), 0)[None])
+        try:
+            names, values = self.contrasts.coding(levels)
         except (ValueError, TypeError, IndexError) as error:
             raise DataError(f"Cannot code '{self.label}' with its contrasts: {error}") from error
-        return _Numbers([f"{self.label}[{name}]" for name in names], values[:, codes])
-
-    def _indicators(self, places: np.ndarray, prefix: str) -> _Numbers:
-        levels, codes = self.groups
-        return _Numbers([f"{self.label}[{prefix}{levels[place]}]" for place in places], codes == places[:, None])
+        return Columns([f"{self.label}[{name}]" for name in names], values[:, codes])
 
     def width(self, by_contrasts: bool) -> int:
         return len(self.groups.levels) - by_contrasts
@@ -87,10 +88,14 @@ class _Logical(NamedTuple):
     truth: np.ndarray
     spans_intercept: bool = True
 
-    def coded(self, by_contrasts: bool) -> _Numbers:
+    @property
+    def groups(self) -> Groups:
+        return Groups([False, True], self.truth.astype(int))
+
+    def coded(self, by_contrasts: bool) -> Columns:
         if by_contrasts:
-            return _Numbers([self.label], self.truth[None])
-        return _Numbers([f"{self.label}[False]", f"{self.label}[True]"], np.array([1 - self.truth, self.truth]))
+            return Columns([self.label], self.truth[None])
+        return Columns([f"{self.label}[False]", f"{self.label}[True]"], np.array([1 - self.truth, self.truth]))
 
     def width(self, by_contrasts: bool) -> int:
         return 2 - by_contrasts
@@ -139,6 +144,8 @@ class Encoder:
     state: dict[str, dict[str, State]] = field(default_factory=dict)
     logicals: list[str] = field(default_factory=list)  # the expressions that are true or false
     products: list[Product] = field(default_factory=list)
+    baselines: dict[str, Any] = field(default_factory=dict)  # where these differ from what the formula says
+    aliases: Aliases = field(default_factory=dict)
     trained: bool = False
     checked: bool = False  # the rows are part of a table whose labels have passed their checks
 
@@ -148,45 +155,75 @@ class Encoder:
         has_intercept = () in self.part.terms
         return {text for term in self.part.terms if len(term) > 1 or not has_intercept for text in term}
 
-    def encode(self, rows: Selection) -> Matrix:
+    def encode(self, rows: Selection, allow_index: bool = False) -> Matrix:
+        """With `allow_index`, a design with many levels is a sparse array."""
         factors = {text: self._factor(text, rows) for text in self.part.factors}
         if not self.trained:
             self._learn_products(factors)
-        columns = np.ones((self._checked_width(factors, len(rows)), len(rows)))
-        names: list[str] = []
-        term_names: list[str] = []
-        for product in self.products:
-            term_name = ":".join(map(self.part.label, self.part.terms[product.term])) or INTERCEPT
-            coded = [factors[text].coded(text in product.contrasted) for text in product.factors]
-            # The first factor varies fastest.
-            choices = (zip(factor.names, factor.columns, strict=True) for factor in reversed(coded))
-            for choice in itertools.product(*choices):
-                for _, column in choice:
-                    columns[len(names)] *= column
-                names.append(":".join(name for name, _ in reversed(choice)) or INTERCEPT)
-                term_names.append(term_name)
+        self._require_within_limits(factors, len(rows))
+        blocks = [self._block(product, factors, len(rows)) for product in self.products]
+        matrix = join_blocks(blocks, len(rows), allow_index)
         if not self.trained:
-            _require_distinct(names)
+            _require_distinct(matrix.names)
 
         offsets = [numbers_of(text, rows, self.state.setdefault(text, {})) for text in self.part.offsets]
         groups = {factor.label: factor.groups for factor in factors.values() if isinstance(factor, _Categories)}
         self.trained = True
-        return Matrix(tuple(names), columns.T, np.sum(offsets, axis=0) if offsets else None, groups, tuple(term_names))
+        matrix = matrix._replace(offset=np.sum(offsets, axis=0) if offsets else None, groups=groups)
+        return without_aliases(matrix, self.aliases) if self.aliases else matrix
+
+    def leaving_out(self, aliases: Aliases) -> "Encoder":
+        return replace(self, aliases=aliases)
+
+    def groups_of(self, text: str, rows: Selection) -> Groups:
+        """The labels that a factor's expression gives to some rows, whether or not they are known."""
+        if text in self.logicals:
+            return _Logical(text, as_numbers(self._value(text, rows))).groups
+        return as_factor(self._value(text, rows)).groups
+
+    def factor_levels(self, rows: Selection) -> tuple[dict[str, Groups], dict[str, int]]:
+        """By expression, each factor's levels in these rows, and the places of the baselines."""
+        factors = {text: self._factor(text, rows) for text in (*self.levels, *self.logicals)}
+        groups = {text: factor.groups for text, factor in factors.items() if not isinstance(factor, _Numbers)}
+        places = {text: factor.baseline() for text, factor in factors.items() if isinstance(factor, _Categories)}
+        return groups, {text: place for text, place in places.items() if place is not None}
+
+    def for_fewer_rows(self, rows: Selection, kept: np.ndarray) -> "Encoder":
+        """An encoder to train on the kept rows. It has the same transforms, and the same baselines or the next ones."""
+        groups, places = self.factor_levels(rows)
+        baselines = {}
+        for text, place in places.items():
+            levels, codes = groups[text]
+            present = np.unique(codes[kept])
+            baselines[text] = levels[present[np.searchsorted(present, place) % len(present)]]
+        return Encoder(self.part, state=copy.deepcopy(self.state), baselines=baselines, checked=True)
+
+    def _block(self, product: Product, factors: Mapping[str, _Encoded], row_count: int) -> TermBlock:
+        term = ":".join(map(self.part.label, self.part.terms[product.term])) or INTERCEPT
+        if not product.factors:
+            return TermBlock(term, Columns([INTERCEPT], np.ones((1, row_count))))
+        return TermBlock(
+            term, product_of([factors[text].coded(text in product.contrasted) for text in product.factors])
+        )
 
     def _learn_products(self, factors: Mapping[str, _Encoded]) -> None:
         spanning = {text for text, factor in factors.items() if factor.spans_intercept}
         categorical = {*self.logicals, *(text for text, levels in self.levels.items() if len(levels) > 1)}
         self.products = full_rank_products(self.part.terms, spanning, contrasted_in_r(self.part.terms, categorical))
 
-    def _checked_width(self, factors: Mapping[str, _Encoded], row_count: int) -> int:
-        width = sum(
-            math.prod(factors[text].width(text in product.contrasted) for text in product.factors)
-            for product in self.products
-        )
+    def _require_within_limits(self, factors: Mapping[str, _Encoded], row_count: int) -> None:
+        columns = 0
+        values_per_row = 0
+        for product in self.products:
+            coded = [(factors[text], text in product.contrasted) for text in product.factors]
+            columns += math.prod(factor.width(contrasted) for factor, contrasted in coded)
+            values_per_row += math.prod(
+                1 if isinstance(factor, _Categories) and factor.is_indexed(contrasted) else factor.width(contrasted)
+                for factor, contrasted in coded
+            )
         remedy = "Use fewer terms, or factors with fewer levels."
-        limits.require_within(limits.DESIGN_COLUMNS, width, "The design's number of columns", remedy)
-        limits.require_within(limits.DESIGN_CELLS, width * row_count, "The design's rows × columns", remedy)
-        return width
+        limits.require_within(limits.INDEXED_COLUMNS, columns, "The design's number of columns", remedy)
+        require_dense_fits(row_count, values_per_row)
 
     def _factor(self, text: str, rows: Selection) -> _Encoded:
         label = self.part.label(text)
@@ -235,7 +272,8 @@ class Encoder:
                 f"'{label}' has the unknown level {quoted(unseen)} in {rows_named(rows.positions[codes < 0])}."
                 f"{suggestion(unseen[0], levels)} The model knows {quoted(levels, 12)}."
             )
-        return _Categories(label, Groups(levels, codes), factor.contrasts)
+        contrasts = Treatment(self.baselines[text]) if text in self.baselines else factor.contrasts or Treatment()
+        return _Categories(label, Groups(levels, codes), contrasts)
 
 
 def _learn_levels(label: str, factor: Factor) -> list[Any]:
@@ -248,7 +286,7 @@ def _learn_levels(label: str, factor: Factor) -> list[Any]:
     return levels
 
 
-def _require_distinct(names: list[str]) -> None:
+def _require_distinct(names: Sequence[str]) -> None:
     repeated = [name for name, count in collections.Counter(names).items() if count > 1]
     if repeated:
         raise DataError(f"Two coefficients would be named {quoted(repeated)}. Rename the column that has that name.")

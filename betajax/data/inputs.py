@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from betajax.core.families import Family
+from betajax.core.families import Family, Support
 from betajax.data import arrays
+from betajax.data.aliasing import find_aliases
+from betajax.data.bound_levels import BoundLevel, find_bound_levels
 from betajax.data.dataset import Dataset, assemble, column_names
 from betajax.data.effects import Effect, learn_effects
 from betajax.data.encoding import Encoder, numbers_of
@@ -15,7 +17,7 @@ from betajax.data.expressions import expression
 from betajax.data.formula import Part, parse_parts, split_formula
 from betajax.data.options import Specification
 from betajax.data.pairing import common_index, in_order_of
-from betajax.data.response import require_valid_weights, unit_response
+from betajax.data.response import Response, require_valid_weights
 from betajax.data.roles import names_in, roles_in
 from betajax.data.schema import RowCounts, Schema
 from betajax.data.tables import Selection, Table
@@ -53,25 +55,16 @@ def _describe(
     low = int(np.count_nonzero(unit == 0))
     high = int(np.count_nonzero(unit == 1))
     whole = given.for_data_on_a_bound().family if low or high else given.family
-    unit = unit_response(values, name, positions, whole, given.bounds, given.bounds_given, given.squeeze)
+    response = Response(name, given.bounds, whole.support, (low, high), len(values) if given.squeeze else None)
+    response.require_suitable(values, positions, whole.name, given.bounds_given)
     family = whole.settled(low > 0 and not given.squeeze, high > 0 and not given.squeeze)
     note = None
     if whole != given.family:
         note = f"chosen because the response is on a bound in {counted(low + high, 'row')}"
     elif absent := [submodel for submodel in whole.submodels if submodel not in family.submodels]:
         note = f"without {quoted(absent)}: a bound that no row reaches has probability zero"
-    schema = Schema(
-        family,
-        given.bounds,
-        name,
-        {},
-        counts,
-        effects=tuple(map(Effect, given.row_effects)),
-        on_bounds=(low, high),
-        squeezed=given.squeeze,
-        family_note=note,
-    )
-    return schema, unit
+    effects = tuple(map(Effect, given.row_effects))
+    return Schema(family, response, {}, counts, effects=effects, family_note=note), response.to_unit(values)
 
 
 def _for_family(
@@ -145,24 +138,94 @@ def dataset_from_formula(formula: str, source: Any, given: Specification) -> Dat
 
     rows = Selection(table, np.flatnonzero(keep))
     name = expression(response).column or response
-    schema, unit = _describe(given, numbers_of(response, rows, {}), name, rows.positions, counts)
-    parts = _for_family(schema.family, given, parts, lambda: Part(((),)))
-    encoders = tuple(map(Encoder, parts))
-    grouped = learn_effects(parts, rows)
-    matrices = [encoder.encode(rows) for encoder in encoders]
-    schema = replace(
-        schema,
-        columns=column_names(schema.family, matrices),
-        formula=formula,
-        weights=weights_name,
-        encoders=encoders,
-        owners=tuple(matrix.owners for matrix in matrices),
-        effects=(*schema.effects, *(effect for effect, _ in grouped)),
-    )
-    dataset = assemble(schema, unit, None if weights is None else weights[keep], matrices, rows.positions)
-    return replace(
-        dataset, table=table, codes=(*dataset.codes[: len(given.row_effects)], *(codes for _, codes in grouped))
-    )
+    values = numbers_of(response, rows, {})
+    source = _FormulaData(formula, given, name, weights_name, rows, values, None if weights is None else weights[keep])
+    return source.estimable(counts, [Encoder(part) for part in parts])
+
+
+class _FormulaData(NamedTuple):
+    """The complete rows of a formula's table."""
+
+    formula: str
+    given: Specification
+    response_name: str
+    weights_name: str | None
+    rows: Selection
+    values: np.ndarray  # of the response
+    weights: np.ndarray | None
+
+    def dataset(self, counts: RowCounts, encoders: Sequence[Encoder]) -> Dataset:
+        """`encoders` has one for each submodel of the family that was asked for."""
+        rows = self.rows
+        schema, unit = _describe(self.given, self.values, self.response_name, rows.positions, counts)
+        encoders = _for_family(schema.family, self.given, encoders, lambda: Encoder(Part(((),))))
+        grouped = learn_effects([encoder.part for encoder in encoders], rows)
+        matrices = [encoder.encode(rows, allow_index=True) for encoder in encoders]
+        schema = replace(
+            schema,
+            columns=column_names(schema.family, matrices),
+            formula=self.formula,
+            weights=self.weights_name,
+            encoders=tuple(encoders),
+            owners=tuple(matrix.owners for matrix in matrices),
+            effects=(*schema.effects, *(effect for effect, _ in grouped)),
+        )
+        dataset = assemble(schema, unit, self.weights, matrices, rows.positions)
+        row_effects = dataset.codes[: len(self.given.row_effects)]
+        return replace(dataset, table=rows.table, codes=(*row_effects, *(codes for _, codes in grouped)))
+
+    def _without_aliases(self, counts: RowCounts, encoders: Sequence[Encoder]) -> Dataset:
+        dataset = self.dataset(counts, encoders)
+        submodels = zip(self.given.family.submodels, encoders, strict=True)
+        defective = {name for name, part in zip(dataset.schema.columns, dataset.whitenings, strict=True) if part.defect}
+        reduced = [
+            encoder.leaving_out(find_aliases(encoder.encode(self.rows, allow_index=True)))
+            if name in defective
+            else encoder
+            for name, encoder in submodels
+        ]
+        if not any(encoder.aliases for encoder in reduced):
+            return dataset
+        return replace(self.dataset(counts, reduced), full=dataset)
+
+    def _bound_levels(self, mean: Encoder) -> tuple[tuple[BoundLevel, ...], np.ndarray]:
+        """Rows can be set aside only if the rest, and so the response itself, can be fitted."""
+        unit = self.given.bounds.to_unit(self.values)
+        has_certain_bounds = self.given.family.support is not Support.REAL_LINE and not self.given.squeeze
+        if has_certain_bounds and unit.min() >= 0 and unit.max() <= 1 and (unit.min() == 0 or unit.max() == 1):
+            mean.encode(self.rows, allow_index=True)
+            levels, sides = find_bound_levels(mean.part.terms, *mean.factor_levels(self.rows), unit)
+            if ((unit > 0) & (unit < 1)).any():
+                return levels, sides
+        return (), np.empty(0)
+
+    def estimable(self, counts: RowCounts, encoders: Sequence[Encoder]) -> Dataset:
+        """The data set without the levels and columns that have no finite estimate."""
+        levels, sides = self._bound_levels(encoders[0])
+        if not levels:
+            return self._without_aliases(counts, encoders)
+        full: Dataset | DataError
+        try:
+            full = self.dataset(counts, encoders)
+        except DataError as error:
+            full = error
+
+        kept = np.isnan(sides)
+        positions = self.rows.positions
+        rest = self._replace(
+            rows=Selection(self.rows.table, positions[kept]),
+            values=self.values[kept],
+            weights=None if self.weights is None else self.weights[kept],
+        )
+        for encoder in encoders:
+            encoder.encode(self.rows, allow_index=True)
+        dataset = rest._without_aliases(
+            counts._replace(used=int(kept.sum()), on_bound=int((~kept).sum())),
+            [encoder.for_fewer_rows(self.rows, kept) for encoder in encoders],
+        )
+        on_bound = np.full(sum(counts), np.nan)
+        on_bound[positions] = sides
+        return replace(dataset, schema=replace(dataset.schema, bound_levels=levels), on_bound=on_bound, full=full)
 
 
 def dataset_from_arrays(y: Any, designs: Sequence[Any], offsets: Mapping[str, Any], given: Specification) -> Dataset:

@@ -1,11 +1,12 @@
 """The response and weights: their checks, and the map between the user's units and the unit interval."""
 
 import math
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from betajax.core.families import Family, Support
+from betajax.core.families import Support
 from betajax.errors import DataError
 from betajax.messages.wording import counted, rows_named
 
@@ -41,51 +42,78 @@ class Bounds(NamedTuple):
         return f"({self.low:.12g}, {self.high:.12g})"
 
 
-def unit_response(
-    values: np.ndarray,
-    name: str,
-    positions: np.ndarray,
-    family: Family,
-    bounds: Bounds,
-    bounds_given: bool,
-    squeeze: bool = False,
-) -> np.ndarray:
-    """The response on the unit scale, once it is known to suit the family."""
-    unit = bounds.to_unit(values)
-    lowest, highest = unit.min(), unit.max()
-    if (lowest < 0 or highest > 1) and (bounds_given or squeeze or family.support is not Support.REAL_LINE):
-        outside = positions[(unit < 0) | (unit > 1)]
-        raise DataError(
-            f"The response '{name}' runs from {values.min():g} to {values.max():g}, outside the bounds {bounds} in "
-            f"{rows_named(outside)}. {_scale_advice(values, bounds_given)}"
-        )
-    if lowest == highest:
-        raise DataError(
-            f"The response '{name}' is constant ({values[0]:g} in every row used), so the likelihood is unbounded and "
-            "there is nothing to fit. Check that this is the right column."
-        )
-    if squeeze:
-        return squeezed(unit, len(unit))
-    if (lowest == 0 or highest == 1) and family.support is Support.OPEN_INTERVAL:
-        at_low, at_high = positions[unit == 0], positions[unit == 1]
-        raise DataError(
-            f"The response '{name}' lies on its bounds: {counted(len(at_low), 'value')} equal to {bounds.low:g} and "
-            f"{len(at_high):,} equal to {bounds.high:g} ({rows_named(np.union1d(at_low, at_high))}), where the "
-            f"{family.name} family has no density. If the scale really reaches further, widen the bounds; if the "
-            "values were rounded, use the unrounded ones; otherwise use family 'extended-beta', 'ordered-beta' or "
-            "'inflated-beta', which give the bounds a probability."
-        )
-    if family.support is Support.CLOSED_INTERVAL and not family.is_density_at(unit).any():
-        raise DataError(
-            f"The response '{name}' is {bounds.low:g} or {bounds.high:g} in every row used, so nothing describes the "
-            "values between them. Use logistic regression, or average repeated trials into proportions."
-        )
-    return unit
+@dataclass(frozen=True)
+class Response:
+    """What a model knows about its response. Families work on the unit scale, and this leads there and back."""
 
+    name: str
+    bounds: Bounds
+    support: Support
+    on_bounds: tuple[int, int] = (0, 0)  # how many rows lay on each bound, before any squeeze
+    squeezed_rows: int | None = None  # the n of Smithson and Verkuilen's squeeze, if there was one
 
-def squeezed(unit: np.ndarray, rows: int) -> np.ndarray:
-    """Smithson and Verkuilen's shrinkage towards ½."""
-    return (unit * (rows - 1) + 0.5) / rows
+    @property
+    def is_squeezed(self) -> bool:
+        return self.squeezed_rows is not None
+
+    def to_unit(self, values: np.ndarray) -> np.ndarray:
+        """From the user's column to what the family was fitted to."""
+        unit = self.bounds.to_unit(values)
+        return unit if self.squeezed_rows is None else (unit * (self.squeezed_rows - 1) + 0.5) / self.squeezed_rows
+
+    def has_density(self, unit: Any) -> Any:
+        """Whether the likelihood there is a density, and not a probability."""
+        inside = (unit > 0) & (unit < 1)
+        return (
+            inside & False
+            if self.support is Support.DISCRETE
+            else inside | (self.support is not Support.CLOSED_INTERVAL)
+        )
+
+    def log_jacobian(self, unit: Any) -> Any:
+        """What takes each log-likelihood to the user's units. A probability has no units."""
+        return -math.log(self.bounds.width) * self.has_density(unit)
+
+    def rows_with_density(self, rows: int) -> int:
+        """How many of the rows that were fitted have a density."""
+        if not self.has_density(0.5):
+            return 0
+        return rows if self.is_squeezed or self.has_density(0.0) else rows - sum(self.on_bounds)
+
+    def require_suitable(self, values: np.ndarray, positions: np.ndarray, family: str, bounds_given: bool) -> None:
+        """Refuse values that the family, which is named, cannot describe."""
+        unit = self.bounds.to_unit(values)
+        lowest = unit.min()
+        highest = unit.max()
+        is_bounded = bounds_given or self.is_squeezed or self.support is not Support.REAL_LINE
+        if is_bounded and (lowest < 0 or highest > 1):
+            outside = rows_named(positions[(unit < 0) | (unit > 1)])
+            raise DataError(
+                f"The response '{self.name}' runs from {values.min():g} to {values.max():g}, outside the bounds "
+                f"{self.bounds} in {outside}. {_scale_advice(values, bounds_given)}"
+            )
+        if lowest == highest:
+            raise DataError(
+                f"The response '{self.name}' is constant ({values[0]:g} in every row used), so the likelihood is "
+                "unbounded and there is nothing to fit. Check that this is the right column."
+            )
+        if self.is_squeezed or not any(self.on_bounds):
+            return
+        low, high = self.bounds
+        if self.support is Support.OPEN_INTERVAL:
+            on_bounds = rows_named(positions[(unit == 0) | (unit == 1)])
+            raise DataError(
+                f"The response '{self.name}' lies on its bounds: {counted(self.on_bounds[0], 'value')} equal to "
+                f"{low:g} and {self.on_bounds[1]:,} equal to {high:g} ({on_bounds}), where the {family} family has no "
+                "density. If the scale really reaches further, widen the bounds; if the values were rounded, use the "
+                "unrounded ones; otherwise use family 'extended-beta', 'ordered-beta' or 'inflated-beta', which give "
+                "the bounds a probability."
+            )
+        if self.support is Support.CLOSED_INTERVAL and sum(self.on_bounds) == len(unit):
+            raise DataError(
+                f"The response '{self.name}' is {low:g} or {high:g} in every row used, so nothing describes the "
+                "values between them. Use logistic regression, or average repeated trials into proportions."
+            )
 
 
 def _scale_advice(values: np.ndarray, bounds_given: bool) -> str:

@@ -27,7 +27,7 @@ def declared_factor(text: str) -> str | None:
 
 
 @functools.lru_cache(maxsize=4096)
-def _label_columns(text: str) -> frozenset[str]:
+def label_columns(text: str) -> frozenset[str]:
     """The columns that an expression only ever gives to functions such as factor()."""
     nodes = list(expression(text).tree.walk())
     calls = (node for node in nodes if any(map(node.is_call, FACTOR_FUNCTIONS)))
@@ -48,7 +48,7 @@ def roles_in(
         for text in (*part.factors, *part.offsets):
             parsed = expression(text)
             is_known_factor = parsed.column is not None and text in known_factors
-            labels = set(parsed.columns if is_known_factor else _label_columns(text))
+            labels = set(parsed.columns if is_known_factor else label_columns(text))
             factors |= labels
             others |= set(parsed.columns) - labels
     declared = frozenset(name.strip("`") for name in _FACTOR_OF_A_COLUMN.findall(formula))

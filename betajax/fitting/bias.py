@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -9,11 +10,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from betajax.core import matrices
 from betajax.core.families import Family
 from betajax.core.likelihood import Likelihood, split
 from betajax.core.row_kernel import pairs_of
-from betajax.core.rows import Block, PackedRows
+from betajax.core.rows import Block
+from betajax.data.dataset import Dataset
+from betajax.errors import DataError, FitError
+from betajax.fitting.correction import no_correction
+from betajax.fitting.covariance import covariance_at
+from betajax.fitting.fitted import Estimator, Fitted, Training
 from betajax.runtime.rowwise import over_rows
+from betajax.solvers.base import Estimate, Status
 
 Bias = Literal["correct", "reduce"]
 
@@ -107,10 +115,40 @@ def _adjusted_score_root(likelihood: Likelihood, point: np.ndarray) -> np.ndarra
     return point if step.length < _ACCEPTABLE else None
 
 
-def without_bias(family: Family, data: PackedRows, maximum: np.ndarray, kind: Bias) -> np.ndarray | None:
-    """One step from the maximum corrects the bias, and the adjusted score's root reduces it. None if there is none."""
-    likelihood = Likelihood(family, data.on_host())
-    if kind == "reduce":
-        return _adjusted_score_root(likelihood, maximum)
+def _one_step(likelihood: Likelihood, maximum: np.ndarray) -> np.ndarray | None:
     corrected = maximum + _Step.at(likelihood, maximum).vector
     return corrected if _Step.at(likelihood, corrected).length < np.inf else None
+
+
+def require_bias_formula(dataset: Dataset) -> None:
+    dataset.require_no_effects("Bias correction")
+    if not dataset.schema.family.has_bias_formula:
+        raise DataError(
+            "Bias correction needs the third moments of the score, which have closed forms for the beta (without an "
+            "approximation), logit-normal and gaussian families. Use fit.bootstrap(), whose intervals allow for bias."
+        )
+
+
+def with_less_bias(fitted: Fitted, kind: Bias) -> Fitted:
+    """One step from the maximum corrects the bias, and the adjusted score's root reduces it."""
+    dataset, maximum, _ = fitted.training_for("Bias correction").dense()
+    likelihood = Likelihood(fitted.schema.family, dataset.packed.on_host())
+    estimator = Estimator.BIAS_REDUCED if kind == "reduce" else Estimator.BIAS_CORRECTED
+    point = _adjusted_score_root(likelihood, maximum) if kind == "reduce" else _one_step(likelihood, maximum)
+    if point is None:
+        raise FitError(
+            f"There is no {estimator.value} estimate within the links' range. Use fewer terms or the log link."
+        )
+    loglik, _, information = likelihood.evaluate(point, float(fitted.errors.information == "observed"))
+    estimate = Estimate(point, loglik, matrices.cholesky(information), Status.CONVERGED, evaluations=1)
+    if not np.isfinite(estimate.factor).all():
+        raise FitError("The observed information is indefinite at the corrected estimate. Use cov='expected'.")
+    return replace(
+        fitted,
+        params=dataset.basis @ point,
+        covariance=covariance_at(estimate, dataset.basis, weight=1.0),
+        loglik=float(loglik) + dataset.log_jacobian,
+        estimator=estimator,
+        training=Training(dataset, point),
+        small_sample=no_correction(len(point))._replace(df=fitted.correction.df),
+    )

@@ -2,13 +2,16 @@
 
 import numpy as np
 
+from betajax.core import matrices
 from betajax.data.dataset import Dataset
 from betajax.errors import FitError
 from betajax.messages.wording import counted, listed, quoted, rows_named
 from betajax.solvers.base import Estimate, Status
 
 _RUNAWAY = 14.0  # log-precision above the least precise rows'
-_EXACT, _NEARLY_EXACT = 1e-7, 1e-3  # standard deviations, as a share of the response's
+# These are standard deviations, as a share of the response's.
+_EXACT = 1e-7
+_NEARLY_EXACT = 1e-3
 
 FAILURES = {
     Status.NOT_A_MAXIMUM: "the search ended on a saddle or a flat ridge; try more starts, or remove a term",
@@ -20,14 +23,16 @@ FAILURES = {
 
 
 def _rows_fitted_exactly(dataset: Dataset, point: np.ndarray) -> np.ndarray:
-    family, predictors = dataset.schema.family, dataset.predictors(point)
+    family = dataset.schema.family
+    predictors = dataset.predictors(point)
     response = dataset.response
     with np.errstate(all="ignore"):
         log_precision = np.log(family.precision(predictors))
-        least, spread = np.quantile(log_precision, 0.02), np.sqrt(family.variance(predictors)) / response.std()
+        least = np.quantile(log_precision, 0.02)
+        relative_sd = np.sqrt(family.variance(predictors)) / response.std()
     # Rows far more precise than others are the cause. If there are none, all may be exact together.
-    standing_out = (log_precision > least + _RUNAWAY) & (spread < _NEARLY_EXACT)
-    exact = standing_out if standing_out.any() and spread.max() >= _EXACT else spread < _EXACT
+    standing_out = (log_precision > least + _RUNAWAY) & (relative_sd < _NEARLY_EXACT)
+    exact = standing_out if standing_out.any() and relative_sd.max() >= _EXACT else relative_sd < _EXACT
     return exact & family.is_density_at(response)
 
 
@@ -45,7 +50,7 @@ def _culprits(dataset: Dataset, exact: np.ndarray) -> list[str]:
         named = [f"levels {quoted(cell)} of {quoted(factors)}" for cell in dict.fromkeys(cells) if cell not in others]
     if named:
         return named
-    values = dataset.design(1)
+    values = dataset.matrices()[1].dense()
     names = list(dataset.schema.terms.values())[1]
     varying = np.ptp(values, axis=0) > 1e-9 * np.abs(values).max(axis=0)
     isolating = varying & (np.ptp(values[~exact], axis=0) <= 1e-9 * np.ptp(values, axis=0))
@@ -59,10 +64,10 @@ def unbounded_cause(dataset: Dataset, point: np.ndarray) -> str | None:
         return None
     schema = dataset.schema
     spread = schema.family.submodels[1]
-    if exact.sum() == schema.rows_with_density:
+    if exact.sum() == schema.residual_rows:
         return (
-            f"the mean submodel fits the response '{schema.response}' exactly, so the precision grows without limit. "
-            "Remove the term that determines the response, or add rows."
+            f"the mean submodel fits the response '{schema.response.name}' exactly, so the precision grows without "
+            "limit. Remove the term that determines the response, or add rows."
         )
     return (
         f"the mean submodel fits {rows_named(dataset.positions[exact])} exactly, and through "
@@ -73,12 +78,13 @@ def unbounded_cause(dataset: Dataset, point: np.ndarray) -> str | None:
 
 def separation(dataset: Dataset) -> str | None:
     """A factor's level whose rows leave one of its coefficients with no finite estimate."""
-    schema, response = dataset.schema, dataset.response
-    if schema.rows_with_density == schema.counts.used:
+    schema = dataset.schema
+    response = dataset.response
+    if schema.rows_with_density in (0, schema.counts.used):
         return None
-    inside, low, high = schema.family.is_density_at(response), response == 0, response == 1
+    inside = schema.family.is_density_at(response)
+    needed = {"zero": (response == 0, "on the lower bound"), "one": (response == 1, "on the upper bound")}
     for submodel, factors in zip(schema.columns, dataset.groups, strict=False):
-        needed = {"zero": (low, "on the lower bound"), "one": (high, "on the upper bound")}
         rows, where = needed.get(submodel, (inside, "between the bounds"))
         for factor, (levels, codes) in factors.items():
             if len(lacking := np.setdiff1d(codes, codes[rows])):
@@ -90,31 +96,38 @@ def separation(dataset: Dataset) -> str | None:
     return None
 
 
-def failed_starts(outcome: Estimate) -> np.ndarray:
+def failed_starts(estimates: Estimate) -> np.ndarray:
     """The starts that reached no maximum, highest first."""
-    failed = np.flatnonzero(np.isin(outcome.status, list(FAILURES)))
-    return failed[np.argsort(-outcome.value[failed])]
+    failed = np.flatnonzero(np.isin(estimates.status, list(FAILURES)))
+    return failed[np.argsort(-estimates.value[failed])]
 
 
-def explain_failure(dataset: Dataset, outcome: Estimate) -> FitError:
-    failed = failed_starts(outcome)
+def explain_failure(dataset: Dataset, estimates: Estimate) -> FitError:
+    failed = failed_starts(estimates)
     if cause := separation(dataset):
         return FitError(f"The likelihood has no maximum: {cause}")
-    for start in failed[np.isfinite(outcome.value[failed])]:
-        if cause := unbounded_cause(dataset, np.asarray(outcome.point[start])):
+    for start in failed[np.isfinite(estimates.value[failed])]:
+        if cause := unbounded_cause(dataset, np.asarray(estimates.point[start])):
             return FitError(f"The likelihood is unbounded, with no finite maximum: {cause}")
     best = failed[0]
-    status = Status(int(outcome.status[best]))
+    status = Status(int(estimates.status[best]))
     message = f"No maximum was found from {counted(len(failed), 'start')}: {FAILURES[status]}."
     if status != Status.BAD_START:
-        flattest = np.linalg.svd(np.asarray(outcome.factor[best]))[0][:, -1]
+        flattest = _flattest_direction(estimates.at(best).factor)
         message += f" The least determined coefficient is {least_determined(dataset, flattest)}."
     return FitError(message)
 
 
+def _flattest_direction(factor: matrices.Matrix) -> np.ndarray:
+    if not isinstance(factor, matrices.Bordered):
+        return np.linalg.svd(factor)[0][:, -1]
+    pivots = matrices.diagonal(factor)
+    return matrices.solve_lower(factor, 1.0 * (pivots == pivots.min()), transposed=True)
+
+
 def least_determined(dataset: Dataset, direction: np.ndarray) -> str:
     """The coefficient that a flat direction, in whitened coordinates, moves most."""
-    column_sizes = np.linalg.norm(np.linalg.inv(dataset.basis), axis=0)
+    column_sizes = np.concatenate([np.sqrt((matrix.values**2).sum(axis=0)) for matrix in dataset.matrices()])
     parts = dataset.schema.by_submodel(np.abs(dataset.basis @ direction) * column_sizes)
     submodel, part = max(parts.items(), key=lambda pair: pair[1].max())
     return f"'{dataset.schema.terms[submodel][part.argmax()]}' in the {submodel} submodel"

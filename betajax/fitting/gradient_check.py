@@ -13,6 +13,8 @@ from betajax.core.likelihood import Evaluation
 from betajax.data.dataset import Dataset
 from betajax.errors import DataError
 from betajax.fitting.objective import evaluator
+from betajax.fitting.search import plan_for
+from betajax.fitting.starts import starts_from
 from betajax.runtime.rowwise import over_rows
 
 
@@ -73,13 +75,21 @@ def compare_derivatives(dataset: Dataset, point: np.ndarray) -> GradientCheck:
         )
     weight = dataset.total_weight
     scale = np.sqrt(np.abs(plain.curvature.diagonal()) + 1e-12 * weight)
-    # The textbook formula itself loses digits in proportion to the precision.
-    tolerance = family.accuracy + 1e-13 * family.precision(dataset.predictors(point)).max() * (
-        family.precision_power > 0
-    )
+    tolerance = family.accuracy
+    if family.precision_power > 0:  # the textbook formula itself loses digits in proportion to the precision
+        tolerance += 1e-13 * family.precision(dataset.predictors(point)).max()
     return GradientCheck(
         float(abs(ours.value - plain.value) / (weight + abs(plain.value))),
         float(np.max(np.abs(ours.gradient - plain.gradient) / (scale * np.sqrt(weight) + np.abs(plain.gradient)))),
         float(np.max(np.abs(ours.curvature - plain.curvature) / np.outer(scale, scale))),
         float(tolerance),
     )
+
+
+def compare_at_a_start(dataset: Dataset) -> GradientCheck:
+    family = dataset.schema.family
+    starts = starts_from(family, dataset.packed.on_host(), plan_for(family, dataset.packed, 1, seed=0))
+    try:
+        return compare_derivatives(dataset, starts.points[0])
+    except DataError:  # least squares can leave a link's range, which the anchor does not
+        return compare_derivatives(dataset, starts.anchor)

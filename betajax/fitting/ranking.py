@@ -1,6 +1,6 @@
 """Which of the places where the starts ended is the answer, and its covariance. This is for NumPy and JAX alike."""
 
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -9,8 +9,6 @@ from betajax.core.families import Family
 from betajax.core.families.base import ROUNDING_CURVATURE
 from betajax.runtime.backend import namespace, per_model, solve_triangular
 from betajax.solvers.base import Estimate, Status
-
-Rank = Literal["mass", "loglik"]
 
 
 def is_maximum(estimates: Estimate) -> Any:
@@ -41,7 +39,7 @@ def log_mass(estimates: Estimate, weight: Any) -> Any:
     return mass - 0.5 * held * xp.log(2 * np.pi / weight)
 
 
-def merit(estimates: Estimate, weight: Any, rank: Rank) -> Any:
+def merit(estimates: Estimate, weight: Any, rank: str) -> Any:
     """The answer is the start with the greatest merit. One that reached no maximum has -inf."""
     score = log_mass(estimates, weight) if rank == "mass" else weight * estimates.value
     return namespace(score).where(is_maximum(estimates), score, -np.inf)

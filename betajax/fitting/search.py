@@ -12,7 +12,6 @@ from betajax.core.families import Family
 from betajax.core.likelihood import Likelihood
 from betajax.core.rows import SMALL_ROWS, HostRows, PackedRows, Rows, spread_rows
 from betajax.fitting.objective import fused_evaluator, host_seconds, objective_of
-from betajax.fitting.ranking import reaches  # noqa: F401
 from betajax.fitting.starts import Plan, fused_starts, plan_starts, starts_from, with_spare_start
 from betajax.runtime.compilation import Program
 from betajax.runtime.devices import is_one_cpu, local_devices
@@ -29,6 +28,7 @@ _EVALUATIONS_IF_UNCONTESTED = 8
 # The last Newton step squares the error, so the tolerance only sets how stale the Hessian is: about its square root.
 _FINISHING = Policy(near=True, tolerance=1e-11)
 _TOLERANCE_FOR_RARE_LEVELS = 1e-17  # tolerances are per row, and a few rows among many count for little
+_ROWS_FOR_A_GPU = 100_000
 _USUAL_EVALUATIONS = 5  # of a first start; the others take about half as many
 
 
@@ -154,8 +154,10 @@ def maximize(method: Method, data: PackedRows, starts: int | np.ndarray | None, 
     family = method.family
     fused = _takes_fused_route(method, data, starts, device)
     placed = data
-    if fused and not is_one_cpu(devices := local_devices(device)):
-        placed = data._replace(rows=spread_rows(data.rows, devices))
+    wants_gpu = device == "gpu" or (device == "auto" and data.layout.count_rows >= _ROWS_FOR_A_GPU)
+    if fused and wants_gpu:
+        devices = local_devices(device)
+        placed = data if is_one_cpu(devices) else data._replace(rows=spread_rows(data.rows, devices))
     if isinstance(starts, np.ndarray):
         anchor = np.zeros(starts.shape[1])
         if family.has_invalid_predictors:

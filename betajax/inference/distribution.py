@@ -13,14 +13,18 @@ from betajax.core.families.base import normal_quantile
 from betajax.core.roots import invert_cdf
 from betajax.runtime.threads import CACHED_ROWS, in_pieces
 
-_REACH, _WIDEST_STEP, _MOST_NODES = 6.6, 0.75, 801  # of the trapezoid rule over a standard normal effect
+# These set the trapezoid rule over a standard normal effect.
+_REACH = 6.6
+_WIDEST_STEP = 0.75
+_MOST_NODES = 801
 
 Components = Callable[[np.ndarray], list[np.ndarray]]  # from some rows to each predictor, as (rows, components)
 
 
 def draw_unknown(generator: np.random.Generator, codes: np.ndarray) -> np.ndarray:
     """A standard normal for each row whose level is not known. Rows of one new level share theirs."""
-    own, shared = generator.normal(size=len(codes)), generator.normal(size=-codes.min(initial=-1))
+    own = generator.normal(size=len(codes))
+    shared = generator.normal(size=-codes.min(initial=-1))
     return np.where(codes >= 0, 0.0, np.where(codes == -1, own, shared[np.clip(-1 - codes, 0, None)]))
 
 
@@ -38,8 +42,8 @@ class Distribution:
         """function(*values, predictors). The values broadcast against the rows."""
 
         def of_piece(rows: slice) -> np.ndarray:
-            some = (one[..., rows] if np.shape(one)[-1:] == (len(self),) else one for one in values)
-            return function(*some, [one[rows] for one in self.predictors])
+            some = (array[..., rows] if np.shape(array)[-1:] == (len(self),) else array for array in values)
+            return function(*some, [predictor[rows] for predictor in self.predictors])
 
         return in_pieces(of_piece, len(self))
 
@@ -90,7 +94,7 @@ class Mixture(Distribution, ABC):
         weights, components = self.components(sharp)
 
         def of_piece(some: slice) -> np.ndarray:
-            flat = [one.ravel() for one in np.broadcast_arrays(y[some, None], *components(rows[some]))]
+            flat = [array.ravel() for array in np.broadcast_arrays(y[some, None], *components(rows[some]))]
             return function(flat[0], flat[1:]).reshape(-1, len(weights)) @ weights
 
         return in_pieces(of_piece, len(rows), max(CACHED_ROWS // len(weights), 1))
@@ -115,10 +119,13 @@ class Mixture(Distribution, ABC):
 
     def quantile(self, probability: np.ndarray) -> np.ndarray:
         wanted, rows = np.broadcast_arrays(probability, np.arange(len(self)))
-        low, high = np.zeros(wanted.shape), np.ones(wanted.shape)
+        low = np.zeros(wanted.shape)
+        high = np.ones(wanted.shape)
         if self.family.support is Support.REAL_LINE:  # Chebyshev's inequality
-            mean, reach = self.mean(), np.sqrt(self.variance() / np.minimum(wanted, 1 - wanted))
-            low, high = mean - reach, mean + reach
+            mean = self.mean()
+            reach = np.sqrt(self.variance() / np.minimum(wanted, 1 - wanted))
+            low = mean - reach
+            high = mean + reach
 
         def cdf(y: np.ndarray, some: np.ndarray) -> np.ndarray:
             return self._average(self.family.cdf, y, rows.flat[some], sharp=True)
@@ -150,7 +157,8 @@ class WithNoise(Mixture):
         return self.family.simulate(generator, predictors)
 
     def components(self, sharp: bool) -> tuple[np.ndarray, Components]:
-        widest, steps = self.noise.max(axis=1, initial=0), [0.6, 0.6]
+        widest = self.noise.max(axis=1, initial=0)
+        steps = [0.6, 0.6]
         if sharp:  # given its effects, no row's first predictor is known better than its precision allows
             precision = np.nanmax(self.family.precision(self.predictors), initial=0) * np.exp(2 * widest[1])
             steps = [min(0.6, 1.2 / np.sqrt(precision + 1e-300)), 0.4]
@@ -164,6 +172,6 @@ class WithNoise(Mixture):
 
         def at(rows: np.ndarray) -> list[np.ndarray]:
             shifts = [*(self.noise[:, rows, None] * nodes[:, None]), *[0.0] * len(self.predictors)]
-            return [one[rows, None] + shift for one, shift in zip(self.predictors, shifts, strict=False)]
+            return [predictor[rows, None] + shift for predictor, shift in zip(self.predictors, shifts, strict=False)]
 
         return weights / weights.sum(), at

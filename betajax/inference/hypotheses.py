@@ -1,136 +1,129 @@
 """Wald and likelihood-ratio tests of terms and of nested models."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from betajax.core.small_sample import Correction
+from betajax.data.dataset import Dataset
 from betajax.data.names import find_terms, name_terms
 from betajax.errors import DataError
-from betajax.inference import tests as inference
+from betajax.fitting.fitted import Fitted
+from betajax.inference.comparable import require_comparable
+from betajax.inference.pvalues import likelihood_ratio_test
+from betajax.inference.wald import Test, joint_test
 from betajax.messages.wording import quoted, require_choice
-from betajax.results.fit import Fit
-from betajax.results.labels import full_index
-from betajax.results.training import required
-from betajax.studies.compare import require_comparable
+
+Hypothesis = str | Sequence[str] | Fitted  # the terms that are zero, or the model that lacks them
 
 
-class Test(NamedTuple):
-    """The statistic is the plain chi-squared one, on `df` degrees of freedom, whether or not p is corrected."""
-
-    statistic: float
-    df: int
-    p_value: float
-
-
-def _named(fit: Fit) -> dict[str, Any]:
-    return name_terms(fit.schema.terms, fit.schema.owners)
-
-
-def _columns(fit: Fit, terms: str | Sequence[str]) -> list[int]:
-    if not (columns := sorted({column for term in find_terms(terms, _named(fit)) for column in term.columns})):
+def _columns(fitted: Fitted, terms: str | Sequence[str]) -> list[int]:
+    known = name_terms(fitted.schema.terms, fitted.schema.owners)
+    columns = sorted({column for term in find_terms(terms, known) for column in term.columns})
+    if not columns:
         raise DataError("Name at least one term to test.")
     return columns
 
 
-def _beyond(fit: Fit, smaller: Fit, must_match: bool) -> list[int]:
-    """The coefficients that `smaller` lacks."""
-    require_comparable([fit, smaller])
-    ours, theirs = full_index(fit.schema), full_index(smaller.schema)
-    if fit.schema.family != smaller.schema.family or not set(smaller.schema.effects) <= set(fit.schema.effects):
-        raise DataError("Nested models share their family, links and the smaller one's random effects. Use bj.compare.")
-    if smaller.n_params >= fit.n_params:
-        raise DataError("Call this on the larger model, and pass the one with fewer parameters.")
-    same_offsets = [one.part.offsets for one in fit.schema.encoders] == [
-        one.part.offsets for one in smaller.schema.encoders
-    ]
-    by_name = theirs.isin(ours).all() and same_offsets and fit.schema.formula is not None
-    if not (_spans(fit, smaller) if fit.training and smaller.training else by_name) or (must_match and not by_name):
-        extra = quoted(".".join(pair) for pair in theirs.difference(ours)) or "its columns and offsets"
-        raise DataError(f"The models are not nested: the larger one does not hold {extra}. Use bj.compare.")
-    return np.flatnonzero(~ours.isin(theirs)).tolist()
+def _coefficient_names(fitted: Fitted) -> list[str]:
+    return [f"{submodel}.{name}" for submodel, names in fitted.schema.terms.items() for name in names]
 
 
-def _spans(fit: Fit, smaller: Fit) -> bool:
-    ours, theirs = (required(one.training, "A test").dataset for one in (fit, smaller))
-    for k, (wide, narrow) in enumerate(zip(ours.matrices(), theirs.matrices(), strict=True)):
-        shift = sum(0.0 if one.offset is None else sign * one.offset for sign, one in ((1, narrow), (-1, wide)))
-        columns = np.column_stack([theirs.packed.matrix(k), shift + np.zeros(fit.nobs)])
-        basis = ours.packed.matrix(k)
-        if np.abs(columns - basis @ np.linalg.lstsq(basis, columns)[0]).max() > 1e-6 * np.abs(columns).max():
+def _offsets(fitted: Fitted) -> list[tuple[str, ...]]:
+    return [encoder.part.offsets for encoder in fitted.schema.encoders]
+
+
+def _spans(larger: Dataset, smaller: Dataset) -> bool:
+    """Whether every predictor that the smaller model can have is one that the larger can have."""
+    for wide, narrow in zip(larger.matrices(), smaller.matrices(), strict=True):
+        basis, columns = wide.dense(), narrow.dense()
+        shift = np.zeros(len(columns))
+        shift += 0.0 if narrow.offset is None else narrow.offset
+        shift -= 0.0 if wide.offset is None else wide.offset
+        columns = np.column_stack([np.linalg.qr(columns)[0] * np.sqrt(len(columns)), shift])
+        basis = np.linalg.qr(basis)[0]
+        if np.abs(columns - basis @ (basis.T @ columns)).max() > 1e-6 * np.abs(columns).max():
             return False
     return True
 
 
-def _correction(fit: Fit, columns: Sequence[int]) -> Correction:
-    return Correction(*(field[list(columns)] for field in fit.correction))
-
-
-def wald_test(fit: Fit, terms: "str | Sequence[str] | Fit", asymptotic: bool) -> Test:
-    from scipy.special import chdtrc, fdtrc
-
-    if isinstance(terms, Fit) and terms.schema.effects != fit.schema.effects:
-        raise DataError("A variance of zero is on the edge of its range, where a Wald test fails. Use lr_test.")
-    columns = _beyond(fit, terms, must_match=True) if isinstance(terms, Fit) else _columns(fit, terms)
-    covariance, count = fit.known_covariance("A Wald test")[np.ix_(columns, columns)], len(columns)
-    scale = np.sqrt(covariance.diagonal())
-    if not count or not scale.all() or np.linalg.cond(correlation := covariance / scale / scale[:, None]) > 1e12:
+def _extra_columns(larger: Fitted, smaller: Fitted, must_match: bool) -> list[int]:
+    """The coefficients that `smaller` lacks. With `must_match`, it has to be nested name by name."""
+    datasets = [fitted.training and fitted.training.dataset for fitted in (larger, smaller)]
+    require_comparable([larger.schema, smaller.schema], datasets)  # type: ignore[arg-type]
+    if larger.schema.counts.used != smaller.schema.counts.used:
         raise DataError(
-            "These coefficients' covariance is singular: constraints fix them, or there are too few clusters."
+            "One model has a level that lies wholly on a bound, with an infinite coefficient that no test allows for. "
+            "Test the term by name, which leaves those rows out of both models."
         )
+    if larger.schema.family != smaller.schema.family or not set(smaller.schema.effects) <= set(larger.schema.effects):
+        raise DataError("Nested models share their family, links and the smaller one's random effects. Use bj.compare.")
+    if smaller.n_params >= larger.n_params:
+        raise DataError("Call this on the larger model, and pass the one with fewer parameters.")
+    ours = _coefficient_names(larger)
+    theirs = set(_coefficient_names(smaller))
+    by_name = theirs <= set(ours) and _offsets(larger) == _offsets(smaller) and larger.schema.formula is not None
+    nested = by_name
+    if larger.training and smaller.training and not (by_name and larger.training.dataset.packed.is_indexed):
+        nested = _spans(larger.training.dataset, smaller.training.dataset)
+    if not nested or (must_match and not by_name):
+        extra = quoted(sorted(theirs - set(ours))) or "its columns and offsets"
+        raise DataError(f"The models are not nested: the larger one does not hold {extra}. Use bj.compare.")
+    return [column for column, name in enumerate(ours) if name not in theirs]
 
-    def squared_length(values: np.ndarray) -> float:
-        return float(values / scale @ np.linalg.solve(correlation, values / scale))
 
-    statistic = squared_length(fit.params[columns])
-    if asymptotic:
-        return Test(statistic, count, float(chdtrc(count, statistic)))
-    bias, inflation, df = _correction(fit, columns)
-    return Test(
-        statistic,
-        count,
-        float(fdtrc(count, df.min(), squared_length((fit.params[columns] - bias) / inflation) / count)),
-    )
+def wald_test(fitted: Fitted, hypothesis: Hypothesis, asymptotic: bool) -> Test:
+    if not isinstance(hypothesis, Fitted):
+        return joint_test(fitted, _columns(fitted, hypothesis), asymptotic)
+    if hypothesis.schema.effects != fitted.schema.effects:
+        raise DataError("A variance of zero is on the edge of its range, where a Wald test fails. Use lr_test.")
+    return joint_test(fitted, _extra_columns(fitted, hypothesis, must_match=True), asymptotic)
 
 
-def lr_test(fit: Fit, terms: "str | Sequence[str] | Fit", asymptotic: bool) -> Test:
-    from scipy.special import chdtrc
-
-    if not all(one.is_likelihood_maximum for one in (fit, *[terms] * isinstance(terms, Fit))):  # type: ignore[union-attr]
+def _require_likelihood_maximum(fitted: Fitted) -> None:
+    if not fitted.is_likelihood_maximum:
         raise DataError(
             "A likelihood-ratio test needs plain maximum-likelihood fits, and a model that is trusted: no bias "
-            "correction, selection, constraints or sandwich. Use wald_test."
+            "correction, selection, active constraints or sandwich. Use wald_test."
         )
-    if isinstance(terms, Fit):
-        columns, smaller = _beyond(fit, terms, must_match=False), terms
+
+
+def lr_test(fitted: Fitted, hypothesis: Hypothesis, asymptotic: bool) -> Test:
+    from scipy.special import chdtrc
+
+    _require_likelihood_maximum(fitted)
+    if isinstance(hypothesis, Fitted):
+        _require_likelihood_maximum(hypothesis)
+        smaller = hypothesis
+        columns = _extra_columns(fitted, smaller, must_match=False)
+        count = fitted.n_params - smaller.n_params
     else:
-        columns, (dataset, _, refit) = _columns(fit, terms), required(fit.training, "Refitting without a term")
+        columns = _columns(fitted, hypothesis)
+        count = len(columns)
+        dataset, _, refit = fitted.training_for("Refitting without a term")
         assert refit is not None
         smaller = refit(dataset.without(columns))
-    count = fit.n_params - smaller.n_params if isinstance(terms, Fit) else len(columns)
-    variances = len(fit.schema.effects) - len(smaller.schema.effects)
-    correction = (
-        None if asymptotic or variances else Correction(*(one[None] for one in _correction(fit, columns or [0])))
-    )
-    found = inference.likelihood_ratio_test(
-        np.array([fit.loglik]), np.array([smaller.loglik]), np.array([count]), correction
-    )
-    statistic, p_value = float(found["statistic"][0]), float(found["p"][0])
-    if variances:  # at the edge of its range, a variance adds a degree of freedom only half the time
-        p_value = (p_value + (float(chdtrc(count - 1, statistic)) if count > 1 else float(statistic < 1e-8))) / 2
+    tests_a_variance = len(fitted.schema.effects) > len(smaller.schema.effects)
+    correction = None
+    if not (asymptotic or tests_a_variance):
+        correction = Correction(*(field[None, columns or [0]] for field in fitted.correction))
+    found = likelihood_ratio_test(np.array([fitted.loglik]), np.array([smaller.loglik]), np.array([count]), correction)
+    statistic = float(found["statistic"][0])
+    p_value = float(found["p"][0])
+    if tests_a_variance:  # at the edge of its range, a variance adds a degree of freedom only half the time
+        with_one_fewer = float(chdtrc(count - 1, statistic)) if count > 1 else float(statistic < 1e-8)
+        p_value = (p_value + with_one_fewer) / 2
     return Test(statistic, count, p_value)
 
 
-def test_terms(fit: Fit, test: str, asymptotic: bool) -> pd.DataFrame:
+def test_terms(fitted: Fitted, test: str, asymptotic: bool) -> dict[tuple[str, str], Test]:
+    """By (submodel, term)."""
     require_choice("test", test, ("wald", "lr"))
-    owners = fit.schema.owners or [()] * len(fit.schema.columns)
-    pairs = [
-        (submodel, term)
-        for (submodel, names), own in zip(fit.schema.columns.items(), owners, strict=False)
-        for term in dict.fromkeys(own or names)
-        if term != "Intercept"
-    ]
-    rows = [(wald_test if test == "wald" else lr_test)(fit, ".".join(pair), asymptotic) for pair in pairs]
-    return pd.DataFrame(rows, pd.MultiIndex.from_tuples(pairs, names=["submodel", "term"]), Test._fields)
+    run = wald_test if test == "wald" else lr_test
+    schema = fitted.schema
+    tests = {}
+    for index, (submodel, names) in enumerate(schema.columns.items()):
+        for term in dict.fromkeys(schema.owners[index] if schema.owners else names):
+            if term != "Intercept":
+                tests[submodel, term] = run(fitted, f"{submodel}.{term}", asymptotic)
+    return tests

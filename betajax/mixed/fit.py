@@ -1,48 +1,59 @@
-"""From the marginal likelihood's maximum to a `Fit`."""
+"""From the marginal likelihood's maxima to the shared finishing step, and what random effects add to its result."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from betajax.core.small_sample import Correction, constant_precision
+from betajax.core.small_sample import Correction
 from betajax.data.dataset import Dataset
-from betajax.data.schema import Schema
-from betajax.mixed.data import MixedData
-from betajax.mixed.diagnosis import maximum_notes, require_strict_maximum, variance_statuses
+from betajax.data.schema import in_place
+from betajax.fitting.finish import Attempt, with_factor_along
+from betajax.fitting.fitted import Estimator, Fitted
+from betajax.mixed.diagnosis import maximum_notes, variance_statuses
 from betajax.mixed.maximum import Maximum
 from betajax.mixed.predicted import predicted_effects
 from betajax.mixed.profile import profile
 from betajax.mixed.satterthwaite import correction_for_groups
-from betajax.results.fit import Fit, Optimum
-from betajax.results.prediction import in_place
 from betajax.results.random_effects import RandomEffects
-from betajax.results.training import Training
+from betajax.runtime.backend import stacked
+from betajax.solvers.base import Estimate, Status
+from betajax.solvers.quasi_newton import positive_definite
 
 
-def fit_from_maximum(dataset: Dataset, best: Maximum, refit: Callable[[Dataset], Fit]) -> Fit:
-    """Put the estimates in the user's units, with their covariance and notes."""
-    require_strict_maximum(dataset, best)
-    schema = dataset.schema
-    units = best.marginal.data.coefficient_units
-    size = len(units)
-    basis = dataset.basis * units
-    params = basis @ best.point[:size]
-    loglik = float(best.value + dataset.log_jacobian)
+def _as_estimate(maximum: Maximum, weight: float) -> Estimate:
+    """The point holds the whitened coefficients, and then the standard deviations."""
+    units = np.ones(len(maximum.point))
+    units[: maximum.marginal.sd_positions.start] = maximum.marginal.data.coefficient_units
+    curvature = np.eye(len(units))
+    block = np.ix_(maximum.free, maximum.free)
+    if maximum.converged:
+        curvature[block] = positive_definite(maximum.curvature[block])
+    status = np.int32(Status.CONVERGED if maximum.converged else Status.STALLED)
+    estimate = Estimate(units * maximum.point, maximum.value / weight, None, status, 0, np.diag(1.0 * maximum.free))
+    return with_factor_along(estimate, curvature / units / units[:, None] / weight)
+
+
+def as_attempt(dataset: Dataset, maxima: Sequence[Maximum]) -> Attempt:
+    return Attempt(dataset, stacked([_as_estimate(maximum, dataset.total_weight) for maximum in maxima]), maxima)
+
+
+def with_effects(fitted: Fitted, dataset: Dataset, best: Maximum) -> Fitted:
+    """Add the variances and the predicted effects, and let the tests allow for the groups."""
+    data = best.marginal.data
     random = _random_effects(dataset, best)
-    return Fit(
-        schema,
-        params,
-        covariance=basis @ best.covariance[:size, :size] @ basis.T,
-        loglik=loglik,
-        optima=[Optimum(schema, params, loglik, float(loglik + best.log_volume))],
-        cov="observed",
-        method=_method_name(best.marginal.data),
-        notes=(*random.notes(), *maximum_notes(schema, best)),
-        training=Training(dataset, units * best.point[:size], refit),
-        small_sample=_correction(schema, best, basis),
-        random=random,
-    )
+    estimator = Estimator.QUADRATURE
+    small_sample = fitted.small_sample
+    if data.groupings:
+        estimator = Estimator.LAPLACE_AND_QUADRATURE if data.row_effects else Estimator.LAPLACE
+        small_sample = functools.partial(_correction, fitted, best, dataset.basis * data.coefficient_units)
+    notes = (*fitted.notes, *random.notes(), *maximum_notes(dataset.schema, best))
+    return replace(fitted, estimator=estimator, small_sample=small_sample, notes=notes, random=random)
+
+
+def _correction(without_groups: Fitted, best: Maximum, basis: np.ndarray) -> Correction:
+    return correction_for_groups(best, basis, without_groups.correction)
 
 
 def _random_effects(dataset: Dataset, best: Maximum) -> RandomEffects:
@@ -59,19 +70,3 @@ def _random_effects(dataset: Dataset, best: Maximum) -> RandomEffects:
         ],
         profile=functools.partial(profile, best),
     )
-
-
-def _correction(schema: Schema, best: Maximum, basis: np.ndarray) -> Correction | Callable[[], Correction]:
-    """Return the small-sample correction, or with groupings a function that works it out when a test needs it."""
-    rows = max(schema.rows_with_density, schema.sizes[0] + 1)
-    plain = constant_precision(np, rows, schema.sizes[0], schema.sizes, np.inf)
-    return functools.partial(correction_for_groups, best, basis, plain) if best.marginal.groupings else plain
-
-
-def _method_name(data: MixedData) -> str:
-    methods = []
-    if data.groupings:
-        methods.append("Laplace")
-    if data.row_effects:
-        methods.append("adaptive quadrature")
-    return f"marginal likelihood ({', '.join(methods)})"

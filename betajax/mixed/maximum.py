@@ -58,11 +58,6 @@ class Maximum(NamedTuple):
         covariance[block] = np.linalg.inv(positive_definite(self.curvature[block]))
         return covariance
 
-    @property
-    def log_volume(self) -> float:
-        """What the width of the peak adds to the logarithm of its mass."""
-        return -0.5 * np.linalg.slogdet(positive_definite(self.curvature[np.ix_(self.free, self.free)]))[1]
-
     def flat_direction(self) -> np.ndarray | None:
         """Return a unit vector along which the likelihood hardly changes, if there is one."""
         values, vectors = np.linalg.eigh(self.curvature[np.ix_(self.free, self.free)])
@@ -175,8 +170,11 @@ def _without_ridges(best: Maximum, progress: Progress) -> Maximum:
     return best
 
 
-def maximize_marginal(marginal: Marginal, starts: Sequence[np.ndarray], progress: Progress) -> Maximum:
-    """Search from each of `starts`, which are coefficients of the model without effects. The best comes first."""
+def maximize_marginal(marginal: Marginal, starts: Sequence[np.ndarray], progress: Progress) -> list[Maximum]:
+    """Search from each of `starts`, which are coefficients of the model without effects, with the best first.
+
+    This returns each distinct place where a search ended.
+    """
     objective = MarginalObjective(marginal, progress)
     positions = marginal.sd_positions
 
@@ -186,11 +184,12 @@ def maximize_marginal(marginal: Marginal, starts: Sequence[np.ndarray], progress
     def search_from(coef: np.ndarray, sd: float) -> Maximum:
         return _local_maximum(objective, start_at(coef, sd), np.ones(positions.stop, bool))
 
-    def rank(maximum: Maximum) -> tuple[bool, float]:
-        return maximum.converged, maximum.value
-
-    best = max((search_from(coef, _FIRST_SD) for coef in starts), key=rank)
+    ends = [search_from(coef, _FIRST_SD) for coef in starts]
     without_effects = start_at(starts[0], 0.0).value
-    if not (best.converged and best.value > without_effects - _SAME_LOGLIK):
-        best = max(best, search_from(starts[0], _FALLBACK_SD), key=rank)
-    return _without_ridges(best, progress)
+    if not any(end.converged and end.value > without_effects - _SAME_LOGLIK for end in ends):
+        ends.append(search_from(starts[0], _FALLBACK_SD))
+    distinct: list[Maximum] = []
+    for end in sorted(ends, key=lambda end: (end.converged, end.value), reverse=True):
+        if not any(abs(end.value - other.value) < _SAME_LOGLIK for other in distinct):
+            distinct.append(_without_ridges(end, progress))
+    return distinct

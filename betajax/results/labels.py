@@ -1,15 +1,12 @@
-"""Coefficient vectors under their names."""
+"""Vectors and tables under the names that users see."""
 
 import functools
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from betajax.data.schema import Schema
-from betajax.errors import DataError
-from betajax.messages.wording import quoted, require_choice
 
 
 @functools.lru_cache(maxsize=256)
@@ -42,30 +39,7 @@ def full_index(schema: Schema) -> pd.MultiIndex:
     return pd.MultiIndex.from_tuples(pairs, names=["submodel", "term"])
 
 
-def as_coefficients(schema: Schema, given: Any) -> np.ndarray:
-    """One vector from a flat sequence, or from a dict by submodel of sequences, Series or dicts by term."""
-    try:
-        if isinstance(given, Mapping):
-            for submodel in given:
-                require_choice("submodel", submodel, schema.terms)
-            parts = [_part(given.get(submodel, []), submodel, names) for submodel, names in schema.terms.items()]
-            vector = np.concatenate(parts)
-        else:
-            vector = np.asarray(given, float)
-    except DataError:
-        raise
-    except (TypeError, ValueError) as error:
-        raise DataError(f"Coefficients must be numbers: {error}") from error
-    if vector.shape != (sum(schema.sizes),) or not np.isfinite(vector).all():
-        layout = " then ".join(f"{len(names)} for the {submodel}" for submodel, names in schema.terms.items())
-        raise DataError(f"Expected {sum(schema.sizes)} finite coefficients ({layout}), but got shape {vector.shape}.")
-    return vector
-
-
-def _part(given: Any, submodel: str, names: tuple[str, ...]) -> np.ndarray:
-    if isinstance(given, Mapping | pd.Series):
-        given = [given[name] for name in names] if set(given.keys()) == set(names) else []
-    values = np.atleast_1d(np.asarray(given, float))
-    if values.shape != (len(names),):
-        raise DataError(f"The {submodel} submodel needs one value for each of {quoted(names)}.")
-    return values
+def as_records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """For JSON, which has neither NaN nor infinity."""
+    flat = table.reset_index().replace([np.inf, -np.inf], np.nan)
+    return flat.astype(object).where(flat.notna(), None).to_dict("records")

@@ -5,12 +5,15 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from betajax.data.bases import CUBIC_SPLINE_STATE
 from betajax.data.coding import full_rank_products
 from betajax.data.expressions import expression
 from betajax.data.formula import Part, split_formula
 from betajax.data.syntax import CONSTANTS, QUOTED, Kind, Node, parse, written
 from betajax.data.values import State
+from betajax.fitting.covariance import Covariance
 
 _NAME = re.compile(rf"{QUOTED}|(?<![\w.])(?P<name>[^\W\d][\w.]*)")
 _OPERATORS: dict[type, str] = {
@@ -51,7 +54,10 @@ def _from_version_1(document: dict[str, Any]) -> None:
 
 
 def _from_version_2(document: dict[str, Any]) -> None:
-    """Version 2 read expressions with Python's precedence, and its ns() was cr(). It had no count of its entries."""
+    """Version 2 read expressions with Python's precedence, and its ns() was cr().
+
+    It held the covariance as a matrix, and had no count of its entries.
+    """
     model = document["model"]
     model["encoders"] = [_encoder(stored) for stored in model["encoders"]]
     if model["formula"]:
@@ -59,6 +65,11 @@ def _from_version_2(document: dict[str, Any]) -> None:
         rewritten = written(_Version2Expression(response).tree)
         if rewritten != written(parse(response)):
             model["formula"] = f"{rewritten} ~{'|'.join(split_formula(model['formula'])[1])}"
+    model["bound_levels"] = []
+    content = document[document["kind"]]
+    if document["kind"] == "fit" and content["covariance"] is not None:
+        covariance = Covariance.from_matrix(np.array(content["covariance"], float))
+        content["covariance"] = {"root": covariance.root.tolist(), "own": covariance.own.tolist()}
     document["entries"] = 0
 
 
@@ -178,5 +189,7 @@ def _encoder(stored: Mapping[str, Any]) -> dict[str, Any]:
         "levels": {texts[text]: levels for text, levels in stored["levels"].items()},
         "state": {texts[text]: parsed.states(stored["state"][text]) for text, parsed in expressions.items()},
         "logicals": [],
+        "baselines": {},
+        "aliases": {},
         "products": [product._asdict() for product in products],
     }

@@ -5,19 +5,23 @@ from typing import Any
 
 import numpy as np
 
+from betajax.fitting.fitted import Fitted
 from betajax.inference import marginal
-from betajax.inference.residuals import fitted, normal_scores
+from betajax.inference.quantities import training_distribution
+from betajax.inference.residuals import normal_scores
 from betajax.results.figures import panels_for
-from betajax.results.fit import Fit
 
-_POINTS_SHOWN, _MOST_PANELS, _MOST_LABELS = 5000, 12, 30
+_POINTS_SHOWN = 5000
+_MOST_PANELS = 12
+_MOST_LABELS = 30
 _GUIDE = {"color": "black", "linewidth": 0.8, "linestyle": ":"}
 
 
-def _means(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
+def _means(fitted: Fitted) -> tuple[np.ndarray, np.ndarray]:
     """Predicted and observed, in the user's units."""
-    dataset, distribution = fitted(fit, "A plot")
-    return fit.schema.bounds.from_unit(distribution.mean()), fit.schema.bounds.from_unit(dataset.response)
+    bounds = fitted.schema.bounds
+    predicted = training_distribution(fitted, "A plot").mean()
+    return bounds.from_unit(predicted), bounds.from_unit(fitted.training_for("A plot").dataset.response)
 
 
 def _bins(values: np.ndarray) -> list[np.ndarray]:
@@ -27,17 +31,25 @@ def _bins(values: np.ndarray) -> list[np.ndarray]:
     return [np.flatnonzero(codes == code) for code in np.unique(codes)]
 
 
-def residuals(fit: Fit, seed: int) -> Any:
+def _averages(values: np.ndarray, bins: Sequence[np.ndarray]) -> list[float]:
+    return [values[rows].mean() for rows in bins]
+
+
+def residuals(fitted: Fitted, seed: int) -> Any:
     figure, panels = panels_for(["Against the fitted mean", "In row order"], 4.8, 3.6)
-    scores, predicted = normal_scores(fit, seed), _means(fit)[0]
+    scores = normal_scores(fitted, seed)
+    predicted = _means(fitted)[0]
     # Of many rows, a sample and the most extreme are drawn.
     shown = np.union1d(
         np.random.default_rng(seed).permutation(len(scores))[:_POINTS_SHOWN], np.argsort(-np.abs(scores))[:50]
     )
-    rows = fitted(fit, "A plot")[0].positions + 1
-    for panel, across, label in zip(panels, (predicted, rows), (f"fitted {fit.schema.response}", "row"), strict=True):
+    rows = fitted.training_for("A plot").dataset.positions + 1
+    for panel, across, label in zip(
+        panels, (predicted, rows), (f"fitted {fitted.schema.response.name}", "row"), strict=True
+    ):
         panel.scatter(across[shown], scores[shown], s=9, alpha=0.45, linewidths=0)
-        panel.plot(*zip(*((across[one].mean(), scores[one].mean()) for one in _bins(across)), strict=True), color="C1")
+        bins = _bins(across)
+        panel.plot(_averages(across, bins), _averages(scores, bins), color="C1")
         for height in (-1.96, 0, 1.96):
             panel.axhline(height, **_GUIDE)
         panel.set_xlabel(label, parse_math=False)
@@ -45,11 +57,11 @@ def residuals(fit: Fit, seed: int) -> Any:
     return figure
 
 
-def qq(fit: Fit, level: float, seed: int) -> Any:
+def qq(fitted: Fitted, level: float, seed: int) -> Any:
     from scipy.special import betaincinv, ndtri
 
     figure, (panel,) = panels_for(["Normal Q-Q plot of the quantile residuals"], 5, 4.4)
-    scores = np.sort(normal_scores(fit, seed))
+    scores = np.sort(normal_scores(fitted, seed))
     count = len(scores)
     lower = np.unique(np.geomspace(1, count // 2 + 1, _POINTS_SHOWN // 2).round().astype(int))
     ranks = np.union1d(lower, count + 1 - lower)
@@ -62,33 +74,34 @@ def qq(fit: Fit, level: float, seed: int) -> Any:
     return figure
 
 
-def calibration(fit: Fit, seed: int) -> Any:
+def calibration(fitted: Fitted, seed: int) -> Any:
     from scipy.special import ndtr
 
     figure, (means, ranks) = panels_for(["Of the mean", "Of the distribution"], 4.8, 3.8)
-    predicted, observed = _means(fit)
+    predicted, observed = _means(fitted)
     groups = _bins(predicted)
-    errors = [1.96 * (observed - predicted)[one].std() / np.sqrt(len(one)) for one in groups]
-    across, up = ([values[one].mean() for one in groups] for values in (predicted, observed))
-    means.errorbar(across, up, errors, fmt="o", markersize=4)
+    errors = [1.96 * (observed - predicted)[rows].std() / np.sqrt(len(rows)) for rows in groups]
+    across = _averages(predicted, groups)
+    means.errorbar(across, _averages(observed, groups), errors, fmt="o", markersize=4)
     means.axline((across[0], across[0]), slope=1, **_GUIDE)
-    means.set_xlabel(f"predicted {fit.schema.response}, by group of rows", parse_math=False)
+    means.set_xlabel(f"predicted {fitted.schema.response.name}, by group of rows", parse_math=False)
     means.set_ylabel("observed mean, with 95% interval")
     count = 10 if len(observed) >= 100 else 5
-    expected, spread = len(observed) / count, 1.96 * np.sqrt(len(observed) * (count - 1)) / count
-    ranks.hist(ndtr(normal_scores(fit, seed)), np.linspace(0, 1, count + 1), edgecolor="white")
-    ranks.axhspan(max(expected - spread, 0), expected + spread, color="black", alpha=0.15, linewidth=0)
+    expected = len(observed) / count
+    margin = 1.96 * np.sqrt(len(observed) * (count - 1)) / count
+    ranks.hist(ndtr(normal_scores(fitted, seed)), np.linspace(0, 1, count + 1), edgecolor="white")
+    ranks.axhspan(max(expected - margin, 0), expected + margin, color="black", alpha=0.15, linewidth=0)
     ranks.set(xlabel="fitted CDF at the response (band: 95% if calibrated)", ylabel="rows")
     return figure
 
 
-def effects(fit: Fit, variables: Sequence[str] | None, level: float) -> Any:
+def effects(fitted: Fitted, variables: str | Sequence[str] | None, level: float) -> Any:
     names = (
-        [variables] if isinstance(variables, str) else list(variables or marginal.variable_names(fit)[:_MOST_PANELS])
+        [variables] if isinstance(variables, str) else list(variables or marginal.variable_names(fitted)[:_MOST_PANELS])
     )
     figure, panels = panels_for(names or ["The mean depends on no variable"], 3.8, 3.2)
     for panel, name in zip(panels, names, strict=False):
-        curve = marginal.effect_curve(fit, name, level)
+        curve = marginal.effect_curve(fitted, name, level)
         if curve.index.dtype == object:
             places = np.arange(len(curve))
             panel.vlines(places, curve["lower"], curve["upper"])
@@ -101,5 +114,5 @@ def effects(fit: Fit, variables: Sequence[str] | None, level: float) -> Any:
         if panel is not panels[0]:
             panel.sharey(panels[0])
     panels[0].autoscale(axis="y")
-    figure.supylabel(f"mean {fit.schema.response} ({100 * level:g}% bands)", fontsize=10, parse_math=False)
+    figure.supylabel(f"mean {fitted.schema.response.name} ({100 * level:g}% bands)", fontsize=10, parse_math=False)
     return figure

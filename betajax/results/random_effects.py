@@ -8,14 +8,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from betajax.core.interpolation import increasing_cubic
 from betajax.data.schema import Schema
 from betajax.errors import DataError
-from betajax.inference.tests import require_level
+from betajax.fitting.fitted import Held
+from betajax.inference.pvalues import require_level
 from betajax.results import storage
 from betajax.results.summary import Section, number
-from betajax.results.training import Held
 
-ESTIMATED, ZERO, CONFOUNDED = "estimated", "zero", "confounded"
+ESTIMATED = "estimated"
+ZERO = "zero"
+CONFOUNDED = "confounded"
 _OPEN_ENDED = 3.0  # a profile that stops short of this signed root has levelled off
 
 
@@ -40,21 +43,17 @@ def effect_tables(schema: Schema, predicted: list[np.ndarray | None]) -> dict[st
     return tables
 
 
-def as_records(table: pd.DataFrame) -> list[dict[str, Any]]:
-    """For JSON, which has neither NaN nor infinity."""
-    flat = table.reset_index().replace([np.inf, -np.inf], np.nan)
-    return flat.astype(object).where(flat.notna(), None).to_dict("records")
-
-
 def _interval(profile: np.ndarray, root: float) -> tuple[float, float]:
-    from scipy.interpolate import PchipInterpolator
-
+    """The standard deviations at which the signed root of the deviance is -root and +root."""
     sd, roots = profile.T
     if len(sd) < 2:
         return 0.0, np.inf
-    curve = PchipInterpolator(roots, sd)
-    beyond = sd[-1] + (root - roots[-1]) * np.diff(sd)[-1] / np.diff(roots)[-1] if roots[-1] > _OPEN_ENDED else np.inf
-    return float(curve(-root)) if roots[0] < -root else 0.0, float(curve(root)) if roots[-1] > root else beyond
+    lower = float(increasing_cubic(roots, sd, -root)) if roots[0] < -root else 0.0
+    if roots[-1] > root:
+        return lower, float(increasing_cubic(roots, sd, root))
+    if roots[-1] > _OPEN_ENDED:
+        return lower, sd[-1] + (root - roots[-1]) * np.diff(sd)[-1] / np.diff(roots)[-1]
+    return lower, np.inf
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +75,7 @@ class RandomEffects:
         from scipy.special import ndtri
 
         require_level(level)
-        lower, upper = np.transpose([_interval(one, -ndtri((1 - level) / 2)) for one in self.profiles])
+        lower, upper = np.transpose([_interval(profile, -ndtri((1 - level) / 2)) for profile in self.profiles])
         columns = {"variance": self.sd**2, "sd": self.sd, "stderr": np.where(self.sd > 0, self.stderr, np.nan)}
         return pd.DataFrame(
             columns | {"lower": lower, "upper": upper, "status": self.status}, effect_index(self.schema)
@@ -93,10 +92,10 @@ class RandomEffects:
         return Section("Random intercepts (profile intervals for the sd)", header, rows)
 
     def notes(self) -> list[str]:
-        spread = self.schema.family.submodels[1]
+        second = self.schema.family.submodels[1]
         meanings = {
             ZERO: "is estimated at zero: the data shows no such variation, and the fit equals the one without it",
-            CONFOUNDED: f"cannot be told from the {spread}: the data fixes their joint spread, but not the share of "
+            CONFOUNDED: f"cannot be told from the {second}: the data fixes their joint spread, but not the share of "
             "each. Trust neither by itself; predictions are not affected",
         }
         return [
@@ -106,9 +105,8 @@ class RandomEffects:
         ]
 
     def to_stored(self) -> dict[str, Any]:
-        kept = [
-            one if effect.columns else None for one, effect in zip(self.predicted, self.schema.effects, strict=True)
-        ]
+        pairs = zip(self.predicted, self.schema.effects, strict=True)
+        kept = [values if effect.columns else None for values, effect in pairs]
         return {
             "sd": self.sd,
             "stderr": self.stderr,
@@ -119,15 +117,15 @@ class RandomEffects:
 
     @classmethod
     def from_stored(cls, schema: Schema, content: Mapping[str, Any]) -> "RandomEffects":
-        count, parts = len(schema.effects), zip(schema.effects, content["predicted"], content["profiles"], strict=True)
-        predicted, profiles = zip(
-            *(
-                (storage.array(own, 2, len(effect.levels)) if effect.columns else None, storage.array(one, len(one), 2))
-                for effect, own, one in parts
-            ),
-            strict=True,
-        )
-        if len(content["status"]) != count or not all((np.diff(one, axis=0) > 0).all() for one in profiles):
+        count = len(schema.effects)
+        predicted = [
+            storage.array(values, 2, len(effect.levels)) if effect.columns else None
+            for effect, values in zip(schema.effects, content["predicted"], strict=True)
+        ]
+        profiles = [storage.array(profile, len(profile), 2) for profile in content["profiles"]]
+        increasing = all((np.diff(profile, axis=0) > 0).all() for profile in profiles)
+        if not (increasing and len(content["status"]) == len(profiles) == count):
             raise ValueError("a variance component's description is wrong")
-        sd, stderr = (storage.array(content[key], count) for key in ("sd", "stderr"))
-        return cls(schema, sd, stderr, tuple(map(str, content["status"])), list(predicted), profiles.__getitem__)
+        sd = storage.array(content["sd"], count)
+        stderr = storage.array(content["stderr"], count)
+        return cls(schema, sd, stderr, tuple(map(str, content["status"])), predicted, profiles.__getitem__)

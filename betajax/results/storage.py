@@ -7,11 +7,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from betajax.core.families import Family, make_family
+from betajax.data.bound_levels import BoundLevel
 from betajax.data.coding import Product
 from betajax.data.effects import Effect
 from betajax.data.encoding import Encoder
 from betajax.data.formula import Part
-from betajax.data.response import Bounds
+from betajax.data.response import Bounds, Response
 from betajax.data.schema import RowCounts, Schema
 from betajax.errors import DataError
 from betajax.io.files import PathLike, reading, write_text
@@ -50,6 +51,8 @@ def _encoder_to_json(encoder: Encoder) -> dict[str, Any]:
         "state": encoder.state,
         "logicals": encoder.logicals,
         "products": [product._asdict() for product in encoder.products],
+        "baselines": encoder.baselines,
+        "aliases": encoder.aliases,
     }
 
 
@@ -57,7 +60,7 @@ def _schema_to_json(schema: Schema) -> dict[str, Any]:
     return {
         "family": {"name": schema.family.name, **vars(schema.family)},
         "bounds": schema.bounds,
-        "response": schema.response,
+        "response": schema.response.name,
         "terms": schema.columns,
         "rows": schema.counts._asdict(),
         "formula": schema.formula,
@@ -66,10 +69,11 @@ def _schema_to_json(schema: Schema) -> dict[str, Any]:
         "constants": schema.constants,
         "with_offsets": schema.with_offsets,
         "effects": [effect._asdict() for effect in schema.effects],
-        "on_bounds": schema.on_bounds,
-        "squeezed": schema.squeezed,
+        "on_bounds": schema.response.on_bounds,
+        "squeezed": schema.response.is_squeezed,
         "family_note": schema.family_note,
         "owners": schema.owners,
+        "bound_levels": [level._asdict() for level in schema.bound_levels],
     }
 
 
@@ -97,6 +101,11 @@ def _encoder_from_json(stored: Mapping[str, Any]) -> Encoder:
         state={text: dict(stored["state"][text]) for text in part.factors + part.offsets},
         logicals=list(_texts(stored["logicals"])),
         products=[_product_from_json(product, part) for product in stored["products"]],
+        baselines=dict(stored["baselines"]),
+        aliases={
+            name: {other: float(share) for other, share in combination.items()}
+            for name, combination in stored["aliases"].items()
+        },
         trained=True,
     )
 
@@ -106,6 +115,14 @@ def _effect_from_json(stored: Mapping[str, Any]) -> Effect:
     if effect.predictor not in (0, 1) or any(len(level) != len(effect.columns) for level in effect.levels):
         raise ValueError("a random effect's description is wrong")
     return effect
+
+
+def _bound_level_from_json(stored: Mapping[str, Any]) -> BoundLevel:
+    factors = _texts(stored["factors"])
+    level = BoundLevel(factors, tuple(stored["labels"]), stored["side"], int(stored["rows"]), stored["was_baseline"])
+    if level.side not in (0, 1) or len(level.labels) != len(factors):
+        raise ValueError("the description of a level on a bound is wrong")
+    return level
 
 
 def _family_from_json(stored: Mapping[str, Any]) -> Family:
@@ -120,22 +137,23 @@ def _family_from_json(stored: Mapping[str, Any]) -> Family:
 def _schema_from_json(stored: Mapping[str, Any]) -> Schema:
     low, high = map(int, stored["on_bounds"])
     family = _family_from_json(stored["family"])
+    counts = RowCounts(**{key: int(value) for key, value in stored["rows"].items()})
+    bounds = Bounds.parse(list(stored["bounds"]))
+    squeezed_rows = counts.used if stored["squeezed"] else None
     schema = Schema(
         family=family,
-        bounds=Bounds.parse(list(stored["bounds"])),
-        response=str(stored["response"]),
+        response=Response(str(stored["response"]), bounds, family.support, (low, high), squeezed_rows),
         columns={submodel: _texts(stored["terms"][submodel]) for submodel in family.submodels},
-        counts=RowCounts(**{key: int(value) for key, value in stored["rows"].items()}),
+        counts=counts,
         formula=stored["formula"] and str(stored["formula"]),
         weights=stored["weights"] and str(stored["weights"]),
         encoders=tuple(map(_encoder_from_json, stored["encoders"])),
         constants=tuple(value and float(value) for value in stored["constants"]),
         with_offsets=tuple(map(bool, stored["with_offsets"])),
         effects=tuple(map(_effect_from_json, stored["effects"])),
-        on_bounds=(low, high),
-        squeezed=bool(stored["squeezed"]),
         family_note=stored["family_note"] and str(stored["family_note"]),
         owners=tuple(map(_texts, stored["owners"])),
+        bound_levels=tuple(map(_bound_level_from_json, stored["bound_levels"])),
     )
     if (len(schema.encoders) or min(len(schema.constants), len(schema.with_offsets))) != len(family.submodels):
         raise ValueError("a submodel's description is missing")

@@ -88,25 +88,30 @@ def p_value(value: float) -> str:
 
 def model_facts(schema: Schema) -> dict[str, str]:
     """The opening lines that every kind of result shares."""
-    counts, family = schema.counts, schema.family
+    counts = schema.counts
+    family = schema.family
     rows = f"{counts.used:,} used"
     if counts.missing:
         rows += f"; {counted(counts.missing, 'row')} with missing values dropped"
     if counts.zero_weight:
         rows += f"; {counted(counts.zero_weight, 'row')} of weight zero left out"
-    if counts.used > schema.rows_with_density:
-        rows += "; {:,} on the lower bound and {:,} on the upper".format(*schema.on_bounds)
+    if counts.used > schema.rows_with_density and any(schema.response.on_bounds):
+        rows += "; {:,} on the lower bound and {:,} on the upper".format(*schema.response.on_bounds)
+    if schema.bound_levels:
+        rows += f"; {schema.observations - counts.used:,} more in levels that lie wholly on a bound"
     facts: dict[str, Any] = {
         "Family": schema.family_note and f"{family.name}, {schema.family_note}",
         "Formula": schema.formula and " ".join(schema.formula.split()),
-        "Response": schema.response + (f", with bounds {schema.bounds}" if schema.bounds != (0, 1) else ""),
-        "Squeezed": schema.squeezed
+        "Response": schema.response.name + (f", with bounds {schema.bounds}" if schema.bounds != (0, 1) else ""),
+        "Squeezed": schema.response.is_squeezed
         and f"y became (y (n - 1) + 1/2) / n, with n = {counts.used:,}, and is predicted so",
         "Weights": schema.weights,
         "Rows": rows,
         "Left out": " ".join(
             f"'{factor}' has the single level '{levels[0]}'."
-            for factor, levels in {key: value for one in schema.encoders for key, value in one.levels.items()}.items()
+            for factor, levels in {
+                key: value for encoder in schema.encoders for key, value in encoder.levels.items()
+            }.items()
             if len(levels) == 1
         ),
         "Approximation": family.approximation and "plain Stirling; inexact unless both shapes are large",

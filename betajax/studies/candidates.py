@@ -3,10 +3,11 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from betajax.data.dataset import Dataset
 from betajax.data.formula import split_formula
 from betajax.data.options import ModelOptions
 from betajax.data.response import Bounds
@@ -37,7 +38,7 @@ class Candidate:
     options: Any
     estimator: str
     settings: dict[str, Any]
-    whole: Model  # on every row, which settles the family before the folds are split
+    whole: Dataset  # on every row, which settles the family before the folds are split
 
     @classmethod
     def of(cls, given: Any, table: Table, shared: Mapping[str, Any]) -> "Candidate":
@@ -57,8 +58,9 @@ class Candidate:
             formula = f"{response} ~{parts[0]}"
             options = {key: options.get(key) for key in ("bounds", "weights")}
             options["family"] = "gaussian"
-        whole = Model(formula, table, **options)
-        return cls(formula, options | {"family": whole.family}, estimator, settings, whole)
+        dataset = Model(formula, cast(Any, table), **options)._dataset
+        whole = dataset.full if isinstance(dataset.full, Dataset) else dataset
+        return cls(formula, options | {"family": whole.schema.family.name}, estimator, settings, whole)
 
     @property
     def is_limited(self) -> bool:
@@ -66,15 +68,14 @@ class Candidate:
         return self.estimator == _LEAST_SQUARES and self.options["bounds"] is not None
 
     def __str__(self) -> str:
-        return f"{self.whole.family} {self.formula}"
+        return f"{self.whole.schema.family.name} {self.formula}"
 
     def fitted(self, table: Table, rows: np.ndarray, folds: np.ndarray, seed: int) -> Any:
         """`folds` label the rows, for an estimator that cross-validates within them."""
         weights = self.options.get("weights")
         settings: Any = {"seed": seed} | self.settings
-        model = Model(
-            self.formula, table.take(rows), **self.options | {"weights": None if weights is None else weights[rows]}
-        )
+        training: Any = table.take(rows)
+        model = Model(self.formula, training, **self.options | {"weights": None if weights is None else weights[rows]})
         if self.estimator == "l1":
             inner = {} if {"folds", "groups"} & set(settings) else {"folds": _inner_folds(folds, seed)}
             return model.select(**inner | settings).fit
@@ -82,7 +83,7 @@ class Candidate:
             return model.sample(**{"progress": False} | settings)
         if ESTIMATORS[self.estimator] is Model.fit:
             return model.fit(**settings)
-        return model.approximate(self.estimator, **settings)
+        return model.approximate(**settings | {"method": self.estimator})
 
 
 def _inner_folds(outer: np.ndarray, seed: int) -> np.ndarray:
@@ -107,13 +108,13 @@ class Trial(NamedTuple):
 
     def scale(self, candidate: Candidate) -> Bounds:
         """What takes the candidate's unit interval to the score's units."""
-        schema = candidate.whole.dataset.schema
-        if schema.response != self.score and self.score_bounds is None:
+        schema = candidate.whole.schema
+        if schema.response.name != self.score and self.score_bounds is None:
             raise DataError(
-                f"The response '{schema.response}' is not the score '{self.score}'. Use one response, or give `score` "
-                "and `score_bounds`, onto which each model's own bounds are mapped."
+                f"The response '{schema.response.name}' is not the score '{self.score}'. Use one response, or give "
+                "`score` and `score_bounds`, onto which each model's own bounds are mapped."
             )
-        return schema.bounds if schema.response == self.score or self.score_bounds is None else self.score_bounds
+        return schema.bounds if schema.response.name == self.score or self.score_bounds is None else self.score_bounds
 
     def means(self, candidate: Candidate, result: Any, rows: np.ndarray) -> np.ndarray:
         unit = result.schema.bounds.to_unit(result.predict(self.table.take(rows)))
@@ -137,7 +138,11 @@ class Trial(NamedTuple):
         scale = self.scale(candidate)
         ends = result.schema.bounds.to_unit(result.predict_interval(new, self.level).to_numpy())
         few = {} if hasattr(result, "loglik") else {"most": _DRAWS_FOR_CRPS}
-        distribution = result.distribution(new, len(result.schema.sizes), None, **few)[0]
+        distribution, read = result._distribution(new, len(result.schema.sizes), None, **few)
+        unit = scale.to_unit(self.observed[rows])
+        # A level that lies on a bound is predicted with certainty, so its CRPS is the distance from that bound.
+        scores = np.zeros(len(rows)) if read.on_bound is None else np.abs(unit - read.on_bound)
+        scores[read.complete] = crps(distribution, unit[read.complete])
         return {
             "row": rows,
             "weight": self.weights[rows],
@@ -145,5 +150,5 @@ class Trial(NamedTuple):
             "predicted": self.means(candidate, result, rows),
             **dict(zip(("lower", "upper"), scale.from_unit(ends).T, strict=True)),
             "log_score": result.density(new, log=True) if with_log_score else np.nan,
-            "crps": scale.width * crps(distribution, scale.to_unit(self.observed[rows])),
+            "crps": scale.width * scores,
         }

@@ -19,7 +19,7 @@ from betajax.data.roles import names_in
 from betajax.data.sources import TableLike
 from betajax.data.tables import Selection, Table
 from betajax.errors import DataError, FitError
-from betajax.inference.tests import require_level
+from betajax.inference.pvalues import require_level
 from betajax.io.options import DecimalMark, FileOptions
 from betajax.messages.progress import progress_bar
 from betajax.messages.wording import counted, listed, quoted
@@ -87,9 +87,9 @@ def evaluate(
     candidates = {name: [Candidate.of(given, data, shared) for given in own] for name, own in choices.items()}
     everyone = [candidate for own in candidates.values() for candidate in own]
 
-    first = everyone[0].whole.dataset
+    first = everyone[0].whole
     observed = _observed(first, data, score)
-    used = np.all([candidate.whole.dataset.used for candidate in everyone], axis=0)
+    used = np.all([candidate.whole.used for candidate in everyone], axis=0)
     rows = np.flatnonzero(used & np.isfinite(observed))
     if not len(rows):
         raise DataError("No row is complete for every model.")
@@ -101,7 +101,7 @@ def evaluate(
         observed=observed,
         weights=np.ones(data.rows) if row_weights is None else row_weights,
         folds=codes,
-        score=score or first.schema.response,
+        score=score or first.schema.response.name,
         score_bounds=None if score_bounds is None else Bounds.parse(score_bounds),
         level=level,
         seed=seed,
@@ -142,9 +142,9 @@ def _wanted_names(choices: Mapping[str, Sequence[Any]], columns: Sequence[Any]) 
 
 def _observed(first: Dataset, table: Table, score: str | None) -> np.ndarray:
     """Each row's score. Unless that is named, it is the first model's response."""
-    if score is not None or first.schema.response in table:
-        return Selection.every_row(table).numbers(score or first.schema.response)
-    if first.schema.squeezed:
+    if score is not None or first.schema.response.name in table:
+        return Selection.every_row(table).numbers(score or first.schema.response.name)
+    if first.schema.response.is_squeezed:
         raise DataError("Name the `score` column, since the squeezed response is not what was observed.")
     observed = np.full(table.rows, np.nan)
     observed[first.positions] = first.schema.bounds.from_unit(first.response)
@@ -155,8 +155,8 @@ def _with_log_scores(candidates: Candidates, score: str) -> set[str]:
     """The models whose likelihoods are of the score itself, and of one kind: with mass on the bounds, if any has it."""
     has_mass = {}
     for name, own in candidates.items():
-        schemas = [candidate.whole.dataset.schema for candidate in own]
-        if all(schema.response == score and not schema.squeezed for schema in schemas):
+        schemas = [candidate.whole.schema for candidate in own]
+        if all(schema.response.name == score and not schema.response.is_squeezed for schema in schemas):
             has_mass[name] = {schema.rows_with_density < schema.counts.used for schema in schemas}
     any_has_mass = {True} in has_mass.values()
     return {name for name, kinds in has_mass.items() if kinds == {any_has_mass}}

@@ -10,7 +10,7 @@ import pandas as pd
 
 from betajax.core.families import Support
 from betajax.inference.distribution import Distribution
-from betajax.results.random_effects import as_records
+from betajax.results.labels import as_records
 from betajax.results.summary import Section, Summary
 
 _NODES = 32  # on each side of the response

@@ -91,7 +91,7 @@ def test_the_variational_rule_has_the_normal_moments_up_to_the_fifth(dimensions)
 
 def test_the_likelihood_at_many_points():
     model = bj.Model(FORMULA, simulated.table())
-    dataset, points = model.dataset, np.random.default_rng(0).normal(size=(1001, 5))
+    dataset, points = model._dataset, np.random.default_rng(0).normal(size=(1001, 5))
     found = logliks(dataset.schema.family, dataset.packed.rows, points)
     assert_allclose(found[::125], [model.loglik(dataset.basis @ point) for point in points[::125]], rtol=1e-12)
 

@@ -113,8 +113,8 @@ def test_corrected_intervals_are_as_wide_as_the_reduced_models(name):
 
 
 @pytest.mark.parametrize("name", ["a ratio, with a varying precision", "a bound far away"])
-def test_corrected_intervals_are_near_the_reduced_models_when_the_precision_varies(name):
-    assert_allclose(*corrected_widths(CASES[name]), rtol=0.05)
+def test_corrected_intervals_equal_the_reduced_models_when_the_precision_varies(name):
+    assert_allclose(*corrected_widths(CASES[name]), rtol=1e-6)
 
 
 def test_corrected_tests_and_intervals_count_the_free_coefficients():
@@ -133,7 +133,7 @@ def test_corrected_tests_and_intervals_count_the_free_coefficients():
         ("mean", True),
         ("mean", False),
         ("response", True),
-        pytest.param("response", False, marks=pytest.mark.xfail(reason="The widening counts fixed coefficients too.")),
+        ("response", False),
     ],
 )
 def test_intervals_for_new_rows_match_the_reduced_models(of, asymptotic):

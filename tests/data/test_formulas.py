@@ -21,7 +21,7 @@ FRAME = simulated.table(120).assign(
 
 
 def design(formula, table=FRAME, submodel=0, **options):
-    dataset = bj.Model(formula, table, **options).dataset
+    dataset = bj.Model(formula, table, **options)._dataset
     values = dataset.design(submodel)
     return pd.DataFrame(values, columns=list(dataset.schema.terms.values())[submodel])
 
@@ -155,7 +155,7 @@ def test_bad_formulas_are_explained(formula, message):
 
 def test_a_b_spline_does_not_extrapolate_unasked():
     with pytest.raises(bj.DataError, match="outside the range"):
-        bj.Model("y ~ bs(x, df=3)", FRAME).dataset.schema.read({"x": [99.0]}, 1)
+        bj.Model("y ~ bs(x, df=3)", FRAME)._dataset.schema.read({"x": [99.0]}, 1)
 
 
 def test_a_factor_with_one_level_adds_no_column_and_says_so():
@@ -195,7 +195,7 @@ def test_an_ordered_column_is_ranked_against_a_label():
 
 
 def test_summaries_keep_the_training_rows_values():
-    schema = bj.Model("y ~ I(x - mean(x)) + I(z / sd(z))", FRAME).dataset.schema
+    schema = bj.Model("y ~ I(x - mean(x)) + I(z / sd(z))", FRAME)._dataset.schema
     found = schema.read({"x": [1.0], "z": [2.0]}, 1).matrices[0].values
     assert_allclose(found, [[1, 1 - FRAME.x.mean(), 2 / FRAME.z.std()]])
 
@@ -216,7 +216,7 @@ def test_levels_match_as_numbers_or_as_text(option, tmp_path):
      (np.linspace(0, 20.5, 40), ", period=7", 7), (np.linspace(0.5, 3, 9), "", 2.5)],
 )  # fmt: skip
 def test_a_cyclic_spline_wraps_at_its_period(values, option, period):
-    schema = bj.Model(f"y ~ cc(t, df=3{option})", FRAME.assign(t=np.resize(values, len(FRAME)))).dataset.schema
+    schema = bj.Model(f"y ~ cc(t, df=3{option})", FRAME.assign(t=np.resize(values, len(FRAME))))._dataset.schema
 
     def basis(times):
         return schema.read({"t": times}, 1).matrices[0].values
@@ -228,7 +228,7 @@ def test_a_cyclic_spline_wraps_at_its_period(values, option, period):
 
 @pytest.mark.parametrize("written", ["(1 || g)", "(1 | factor(g))", "((1 | g))"])
 def test_other_spellings_of_a_random_intercept(written):
-    schema = bj.Model(f"y ~ x + {written}", FRAME).dataset.schema
+    schema = bj.Model(f"y ~ x + {written}", FRAME)._dataset.schema
     assert [effect.columns for effect in schema.effects] == [("g",)]
     assert schema.terms["mean"] == ("Intercept", "x")
 
@@ -245,7 +245,7 @@ def test_ordinary_formulas_import_nothing_heavy():
 
 @pytest.mark.parametrize("term", ["interaction(code, flag)", "paste(code, flag)", "as.character(code)"])
 def test_joined_labels_are_known_whatever_their_type(term):
-    schema = bj.Model(f"y ~ {term}", FRAME.assign(code=np.where(FRAME.k > 1, "007", "010"))).dataset.schema
+    schema = bj.Model(f"y ~ {term}", FRAME.assign(code=np.where(FRAME.k > 1, "007", "010")))._dataset.schema
     as_trained, retyped = (
         schema.read(new, 1).matrices[0].values
         for new in ({"code": ["010", "007"], "flag": [True, False]}, {"code": [10, 7], "flag": ["TRUE", "FALSE"]})

@@ -89,7 +89,7 @@ def test_every_function_that_makes_a_factor_reads_labels(tmp_path):
     frame.to_csv(tmp_path / "t.csv", index=False)
     for source in (frame, tmp_path / "t.csv"):
         model = bj.Model("y ~ relevel(factor(d), 'none') + ordered(t)", source)
-        assert (model.dataset.schema.counts.used, len(model.terms["mean"])) == (len(FRAME), 4)
+        assert (model._dataset.schema.counts.used, len(model.terms["mean"])) == (len(FRAME), 4)
 
 
 def test_a_column_is_numbers_or_labels_as_each_term_needs(tmp_path):
@@ -97,7 +97,7 @@ def test_a_column_is_numbers_or_labels_as_each_term_needs(tmp_path):
     FRAME.assign(d=doses).to_csv(tmp_path / "t.csv", index=False)
     for source in (tmp_path / "t.csv", bj.read_table(tmp_path / "t.csv")):
         model = bj.Model("y ~ d | factor(d)", source)
-        assert_allclose(model.dataset.design(0)[:, 1], doses.astype(float))
+        assert_allclose(model._dataset.design(0)[:, 1], doses.astype(float))
         assert model.terms["precision"][1:] == ("factor(d)[T.0.50]", "factor(d)[T.01]", "factor(d)[T.2]")
 
 
@@ -188,7 +188,7 @@ def test_labels_that_differ_in_case_are_slips_unless_declared():
         with pytest.raises(bj.DataError, match=r"write factor\(g\)"):
             bj.Model(formula, frame)
     assert len(bj.Model("y ~ factor(g)", frame).terms["mean"]) == 3
-    assert len(bj.Model("y ~ (1 | factor(g))", frame).dataset.schema.effects[0].levels) == 3
+    assert len(bj.Model("y ~ (1 | factor(g))", frame)._dataset.schema.effects[0].levels) == 3
     assert len(bj.Batch.by_group("y ~ x", frame, "factor(g)")) == 3
     assert "3 clusters" in bj.Model(simulated.FORMULA, frame).fit(cluster="factor(g)").summary()
 

@@ -50,7 +50,7 @@ def test_an_index_that_matches_is_aligned_and_one_that_nearly_does_is_refused(na
 
 
 def weights_used(table, weights):
-    return bj.Model("y ~ x", table, weights=weights).dataset.weights
+    return bj.Model("y ~ x", table, weights=weights)._dataset.weights
 
 
 def test_position_pairs_only_where_one_side_has_no_labels():

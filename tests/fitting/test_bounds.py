@@ -146,7 +146,7 @@ def test_the_default_integral_is_converged_on_clarity():
     from betajax.fitting.gradient_check import by_autodiff
 
     fit = bj.Model("y ~ haspi + hearing_loss + volume | haspi", data("clarity_cpc1.csv")).fit()
-    dataset, point, _ = fit.training
+    dataset, point, _ = fit._fitted.training
     value, gradient, curvature = by_autodiff(dataset, point)
     assert value == pytest.approx(fit.loglik, abs=1e-5)
     assert np.sqrt(gradient @ np.linalg.solve(curvature, gradient)) < 1e-5

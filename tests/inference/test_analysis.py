@@ -74,7 +74,7 @@ def test_confidence_intervals_come_from_the_link_scale(fit):
         ("mean", X, slice(3), lambda t: 1 + 4 * special.expit(t)),
         ("precision", Z, slice(3, 5), np.exp),
     ):
-        reach = stats.norm.ppf(0.975) * np.sqrt(np.diag(design @ fit.covariance[part, part] @ design.T))
+        reach = stats.norm.ppf(0.975) * np.sqrt(np.diag(design @ fit.vcov.to_numpy()[part, part] @ design.T))
         expected = inverse(design @ fit.params[part] + [-reach, reach])
         assert_allclose(fit.predict_interval(FRAME[:3], of=what, asymptotic=True).T, expected)
 
@@ -110,7 +110,7 @@ def test_marginal_effects_match_differences_of_predictions():
     table = fit.marginal_effects()
     assert list(table.index) == [("x", "slope"), ("g", "low - high"), ("z", "slope")]
     assert_allclose(table["estimate"], effects(fit.params), rtol=1e-4, atol=1e-12)
-    assert_allclose(table["stderr"][:2], np.sqrt(np.diag(jacobian @ fit.covariance @ jacobian.T))[:2], rtol=1e-4)
+    assert_allclose(table["stderr"][:2], np.sqrt(np.diag(jacobian @ fit.vcov.to_numpy() @ jacobian.T))[:2], rtol=1e-4)
     assert fit.effect_curve("g").loc["low", "estimate"] == pytest.approx(fit.predict(frame.assign(g="low")).mean())
     assert stats.kstest(fit.residuals(), "norm").pvalue > 0.001
 

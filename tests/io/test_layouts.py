@@ -30,7 +30,7 @@ def saved(tmp_path):
 
 
 def responses(source, **options):
-    return bj.Model("y ~ x", source, **options).dataset.response
+    return bj.Model("y ~ x", source, **options)._dataset.response
 
 
 SAVED = {

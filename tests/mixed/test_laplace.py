@@ -21,7 +21,7 @@ CROSSED = "y ~ x + z + (1 | a/b) + (1 | b) | z + (1 | a)"
 
 
 def marginal_and_point(formula, **options):
-    data, _ = mixed_data(bj.Model(formula, FRAME, **options).dataset)
+    data, _ = mixed_data(bj.Model(formula, FRAME, **options)._dataset)
     marginal = Marginal.of(data)
     sds = [0.4, 0.6, 0.3, 0.2][: len(marginal.sd_positions)]
     return marginal, np.array([0.3, 0.5, 0.1, 2.3, 0.2, *sds])

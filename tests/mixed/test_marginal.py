@@ -136,16 +136,18 @@ def test_the_row_level_likelihood_equals_brute_force_integration():
 
 def test_both_row_deviations_are_recovered():
     fit = bj.Model(simulated.FORMULA, with_row_noise(2000, 1, (0.5, 0.7)), row_effects=["mean", "precision"]).fit()
-    assert fit.random.status == ("estimated", "estimated")
-    assert (np.abs(fit.random.sd - [0.5, 0.7]) < 2.5 * fit.random.stderr).all()
-    assert (fit.random.stderr < fit.random.sd / 5).all()
+    assert fit._fitted.random.status == ("estimated", "estimated")
+    assert (np.abs(fit._fitted.random.sd - [0.5, 0.7]) < 2.5 * fit._fitted.random.stderr).all()
+    assert (fit._fitted.random.stderr < fit._fitted.random.sd / 5).all()
     effects = fit.effects["mean"]["(row)"]
-    assert np.mean(effects["effect"] ** 2 + effects["sd"] ** 2) == pytest.approx(fit.random.sd[0] ** 2, rel=1e-6)
+    assert np.mean(effects["effect"] ** 2 + effects["sd"] ** 2) == pytest.approx(
+        fit._fitted.random.sd[0] ** 2, rel=1e-6
+    )
 
 
 def test_a_variance_that_the_scale_could_absorb_is_reported_as_that():
     fit = bj.Model("y ~ x + z", FRAME, family="gaussian", row_effects="mean").fit()
-    assert fit.random.status == ("confounded",)
+    assert fit._fitted.random.status == ("confounded",)
     assert fit.loglik == pytest.approx(bj.Model("y ~ x + z", FRAME, family="gaussian").fit().loglik)
     assert "cannot be told from the scale" in " ".join(fit.notes)
 
@@ -188,7 +190,7 @@ def test_a_tiny_variance_in_very_precise_data_is_not_taken_for_zero():
         bj.Model("y ~ x + z + (1 | a)", FRAME.assign(y=noise + slope * FRAME["x"]), family="gaussian").fit()
         for slope in (0, 3000)
     )
-    assert_allclose([steep.loglik, *steep.random.sd], [plain.loglik, *plain.random.sd], rtol=1e-5)
+    assert_allclose([steep.loglik, *steep._fitted.random.sd], [plain.loglik, *plain._fitted.random.sd], rtol=1e-5)
     assert_allclose(steep.stderr["mean"], plain.stderr["mean"], rtol=1e-3)
 
 

@@ -49,14 +49,14 @@ def test_one_program_of_third_derivatives_serves_every_model_and_gives_the_same_
         assert not compiles_something(caplog, lambda: fits.extend(model.fit() for model in models[1:]))
     for fit, other in zip(fits, expected, strict=True):
         assert_allclose(
-            [fit.loglik, *fit.params, *fit.random.sd], [other.loglik, *other.params, *other.random.sd], 1e-9
+            [fit.loglik, *fit.params, *fit._fitted.random.sd], [other.loglik, *other.params, *other.random.sd], 1e-9
         )
         assert_allclose(np.diag(fit.vcov), np.diag(other.vcov), rtol=1e-6)
 
 
 def test_differences_give_way_to_the_program_once_they_have_cost_as_much(monkeypatch):
     monkeypatch.setattr(routes, "_host_seconds", collections.OrderedDict())
-    data, _ = mixed_data(bj.Model(FORMULAS[0], FRAME).dataset)
+    data, _ = mixed_data(bj.Model(FORMULAS[0], FRAME)._dataset)
     choices = [prefers_differences(data, evaluations=60) for _ in range(1000)]
     assert all(choices[:50])
     assert not any(choices[500:])

@@ -1,36 +1,24 @@
-"""Wald and likelihood-ratio tests, confidence intervals, and false discovery rates."""
+"""From estimates and likelihoods to p-values, intervals and false discovery rates, for single fits and batches."""
+
+from typing import Any
 
 import numpy as np
 
-from betajax.core.likelihood import Likelihood
-from betajax.core.small_sample import Correction, constant_precision, varying_precision
-from betajax.data.dataset import Dataset
+from betajax.core.small_sample import Correction
 from betajax.errors import DataError
-
-
-def no_correction(size: int) -> Correction:
-    return Correction(np.zeros(size), np.ones(size), np.full(size, np.inf))
-
-
-def small_sample_correction(dataset: Dataset, point: np.ndarray, observed: bool) -> Correction:
-    family, packed, sizes = dataset.schema.family, dataset.packed, dataset.schema.sizes
-    rows, bases = (
-        max(dataset.schema.rows_with_density, sizes[0] + 1),
-        [whitening.basis for whitening in dataset.whitenings],
-    )
-    if packed.rows.blocks.has_constant_spread:
-        slope = family.precision_power * family.spread_link.dlog(point[sizes[0]])
-        return constant_precision(np, rows, sizes[0], sizes, slope / bases[1][0, 0])
-
-    likelihood = Likelihood(family, packed.on_host())
-    with np.errstate(all="ignore"):
-        slices = [likelihood.normal_approximation(piece, point) for piece in likelihood.rows.pieces]
-    return varying_precision(np, rows, sizes[0], lambda: slices, bases, observed)
 
 
 def require_level(level: float) -> None:
     if not 0 < level < 1:
         raise DataError(f"The level must be between 0 and 1, such as 0.95, not {level!r}.")
+
+
+def critical_value(df: Any, level: float) -> Any:
+    """How many standard errors a central interval reaches to each side."""
+    from scipy.special import stdtrit
+
+    require_level(level)
+    return -stdtrit(df, (1 - level) / 2)
 
 
 def wald_test(estimate: np.ndarray, stderr: np.ndarray, correction: Correction) -> tuple[np.ndarray, np.ndarray]:
@@ -42,19 +30,18 @@ def wald_test(estimate: np.ndarray, stderr: np.ndarray, correction: Correction) 
 
 
 def wald_table(estimate: np.ndarray, stderr: np.ndarray, correction: Correction, level: float) -> dict[str, np.ndarray]:
-    from scipy.special import stdtrit
-
-    require_level(level)
+    """A quantity that is fixed, with an error of zero, has no test and no interval."""
+    stderr = np.where(stderr > 0, stderr, np.nan)
     statistic, p_value = wald_test(estimate, stderr, correction)
-    reach = -stdtrit(correction.df, (1 - level) / 2) * stderr * correction.inflation
+    half_width = critical_value(correction.df, level) * stderr * correction.inflation
     return {
         "estimate": estimate,
         "stderr": stderr,
         "statistic": statistic,
         "df": correction.df,
         "p_value": p_value,
-        "lower": estimate - correction.bias - reach,
-        "upper": estimate - correction.bias + reach,
+        "lower": estimate - correction.bias - half_width,
+        "upper": estimate - correction.bias + half_width,
     }
 
 
@@ -71,7 +58,8 @@ def likelihood_ratio_test(
     statistic = np.where(restrictions > 0, np.maximum(2 * (full - reduced), 0), np.nan)
     if correction is None:
         return {"statistic": statistic, "df": restrictions, "p": chdtrc(restrictions, statistic)}
-    df, inflation = np.fmin.reduce(correction.df, axis=1), np.fmax.reduce(correction.inflation, axis=1)
+    df = np.fmin.reduce(correction.df, axis=1)
+    inflation = np.fmax.reduce(correction.inflation, axis=1)
     with np.errstate(over="ignore", invalid="ignore"):
         ratio = np.expm1(statistic / (df * inflation**2)) * df / restrictions
     return {"statistic": statistic, "df": restrictions, "p": fdtrc(restrictions, df, ratio)}
