@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import betajax as bj
-from betajax.results.prediction import KINDS
+from betajax.inference.quantities import QUANTITIES
 from tests import simulated
 from tests.shared import ROOT
 
@@ -30,7 +30,7 @@ def test_a_loaded_model_is_identical(tmp_path):
     fit.save(tmp_path / "model.json")
     loaded = bj.load(tmp_path / "model.json")
     new = FRAME.iloc[[5, 8]]
-    for what in set(KINDS) - {"scale", "quantile"}:
+    for what in set(QUANTITIES) - {"scale", "quantile"}:
         assert_array_equal(loaded.predict(new, what), fit.predict(new, what))
         assert_allclose(loaded.predict(new, what), fit.predict(what=what)[[5, 8]], rtol=1e-9)
     assert loaded.summary() == fit.summary()
