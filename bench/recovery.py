@@ -18,7 +18,10 @@ PLAIN = {"adaptive": False, "refit": False, "rule": "best"}
 def simulate(
     seed: int, rows: int = 300, features: int = 50, correlation: float = 0.5, precision_features: int = 0
 ) -> tuple[tuple[np.ndarray, ...], dict[str, set[str]]]:
-    """(y, X, Z) and the true terms. Mean effects are 0.2 to 0.5 in size, precision effects 0.5, and φ is near 20."""
+    """Return (y, X, Z) and the true terms.
+
+    Mean effects are 0.2 to 0.5 in size, precision effects are 0.5, and φ is near 20.
+    """
     random = np.random.default_rng(seed)
 
     def design(count: int) -> np.ndarray:
@@ -26,7 +29,8 @@ def simulate(
         values = random.normal(size=(rows, count)) @ np.linalg.cholesky(correlation**lags).T
         return np.column_stack([np.ones(rows), values])
 
-    X, Z = design(features), design(precision_features)
+    X = design(features)
+    Z = design(precision_features)
     in_mean = 1 + random.choice(features, 6, replace=False)
     in_precision = 1 + random.choice(precision_features, min(precision_features, 2), replace=False)
     mu = expit(X[:, in_mean] @ (random.uniform(0.2, 0.5, 6) * random.choice([-1, 1], 6)))
@@ -36,6 +40,7 @@ def simulate(
 
 
 def mean_f1(design: dict[str, Any], seeds: int = 20, **options: Any) -> dict[str, float]:
+    """Average the F1 score of each submodel's chosen terms over simulated data sets. The options go to `select`."""
     scores: dict[str, list[float]] = {}
     for seed in range(seeds):
         arrays, truth = simulate(seed, **design)

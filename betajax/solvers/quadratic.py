@@ -15,12 +15,13 @@ class Constraints(NamedTuple):
     equal: np.ndarray
 
     def normalised(self) -> tuple["Constraints", np.ndarray]:
+        """The same constraints with rows of length 1, and the lengths that the rows had."""
         lengths = np.linalg.norm(self.matrix, axis=1)
         lengths[lengths == 0] = 1
         return Constraints(self.matrix / lengths[:, None], self.bound / lengths, self.equal), lengths
 
     def slack(self, point: np.ndarray) -> np.ndarray:
-        """Relative to the size of the terms, so that rounding counts as zero."""
+        """How far each row is above its bound, relative to the size of its terms, so that rounding is negligible."""
         sizes = np.abs(self.matrix) @ np.abs(point) + np.abs(self.bound) + 1e-4 * np.abs(point).max(initial=0)
         return (self.matrix @ point - self.bound) / np.maximum(sizes, 1e-300)
 
@@ -36,34 +37,41 @@ class Solution(NamedTuple):
 
 
 class Infeasible(Exception):
+    """No point meets all the constraints. `conflicting` lists rows that cannot hold together."""
+
     def __init__(self, conflicting: np.ndarray) -> None:
         self.conflicting = conflicting.tolist()
 
 
 def null_space(matrix: np.ndarray) -> np.ndarray:
+    """Orthonormal columns that span the vectors which the matrix takes to zero."""
     _, values, vectors = np.linalg.svd(matrix)
     return vectors[np.count_nonzero(values > _TOLERANCE * values.max(initial=0)) :].T
 
 
 def exactly_on_bounds(point: np.ndarray, constraints: Constraints, active: np.ndarray) -> np.ndarray:
     """Remove the rounding from coordinates that the active constraints fix, one after another."""
-    matrix, bound = constraints.matrix[active], constraints.bound[active]
-    exact, fixed = point.copy(), np.zeros(len(point), bool)
+    matrix = constraints.matrix[active]
+    bound = constraints.bound[active]
+    exact = point.copy()
+    fixed = np.zeros(len(point), bool)
     while len(rows := np.flatnonzero(np.count_nonzero(matrix * ~fixed, axis=1) == 1)):
         columns = np.nonzero(matrix[rows] * ~fixed)[1]
+        # Adding zero turns -0.0 into 0.0.
         exact[columns] = (bound[rows] - matrix[rows] @ (exact * fixed)) / matrix[rows, columns] + 0.0
         fixed[columns] = True
     return exact
 
 
 def _least_distance(constraints: Constraints) -> tuple[np.ndarray | None, np.ndarray]:
-    """The feasible point nearest the origin, by non-negative least squares, and the rows that hold it there.
+    """Find the feasible point nearest the origin, by non-negative least squares, and the rows that hold it there.
 
-    With no feasible point, None and rows that conflict.
+    If no point is feasible, it returns None and the rows that conflict.
     """
     from scipy.optimize import nnls
 
     (matrix, bound, equal), _ = constraints.normalised()
+    # Each equality appears a second time with the opposite sign.
     rows = np.concatenate([np.arange(len(bound)), np.flatnonzero(equal)])
     signs = np.where(np.arange(len(rows)) < len(bound), 1, -1)
     scale = (signs * bound[rows]).max(initial=0)
@@ -78,9 +86,10 @@ def _least_distance(constraints: Constraints) -> tuple[np.ndarray | None, np.nda
 
 
 def _best_on_face(design: np.ndarray, target: np.ndarray, constraints: Constraints, working: np.ndarray) -> np.ndarray:
-    """With the working rows as equalities. Of several minimisers, the shortest."""
+    """Minimise with the working rows as equalities. Of several minimisers, it returns the shortest."""
     matrix = constraints.matrix[working]
-    particular, free = np.linalg.lstsq(matrix, constraints.bound[working])[0], null_space(matrix)
+    particular = np.linalg.lstsq(matrix, constraints.bound[working])[0]
+    free = null_space(matrix)
     left, values, right = np.linalg.svd(design @ free, full_matrices=False)
     # Rank is judged against the whole design, since a face may hold nothing but its null space.
     kept = values > 1e-14 * max(design.shape) ** 0.5 * np.linalg.norm(design)
@@ -88,6 +97,7 @@ def _best_on_face(design: np.ndarray, target: np.ndarray, constraints: Constrain
 
 
 def _first_guess(design: np.ndarray, target: np.ndarray, constraints: Constraints) -> tuple[np.ndarray, np.ndarray]:
+    """Find a feasible point, and the rows that are likely to be active at the solution."""
     feasible, holding = _least_distance(constraints)
     if feasible is None:
         raise Infeasible(np.flatnonzero(holding))
@@ -102,7 +112,9 @@ def _first_guess(design: np.ndarray, target: np.ndarray, constraints: Constraint
     likely = _least_distance(shifted)[1] | constraints.equal
     guess = _best_on_face(design, target, constraints, likely)
     on_face = np.abs(constraints.slack(guess)[likely]).max(initial=0) < _TOLERANCE
-    return (guess, likely) if on_face and constraints.hold_at(guess) else (feasible, holding | constraints.equal)
+    if on_face and constraints.hold_at(guess):
+        return guess, likely
+    return feasible, holding | constraints.equal
 
 
 def solve(design: np.ndarray, target: np.ndarray, given: Constraints) -> Solution:
@@ -120,10 +132,11 @@ def solve(design: np.ndarray, target: np.ndarray, given: Constraints) -> Solutio
             point = point + fractions.min() * (best - point)
             working[blocking[fractions.argmin()]] = True
             continue
-        point, multipliers = best, np.zeros(len(bound))
+        point = best
+        multipliers = np.zeros(len(bound))
         multipliers[working] = np.linalg.lstsq(matrix[working].T, design.T @ (design @ point - target))[0]
-        pulling = np.where(equal, 0, multipliers)
-        if pulling.min(initial=0) >= -noise:
+        of_inequalities = np.where(equal, 0, multipliers)
+        if of_inequalities.min(initial=0) >= -noise:
             return Solution(point, np.where(equal, multipliers, np.maximum(multipliers, 0)) / lengths, working)
-        working[pulling.argmin()] = False  # releasing a constraint is what makes the answer optimal
-    raise np.linalg.LinAlgError("the active set did not settle")
+        working[of_inequalities.argmin()] = False  # a negative multiplier shows that leaving this bound gains
+    raise np.linalg.LinAlgError("the active set did not converge")
