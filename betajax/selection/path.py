@@ -1,201 +1,138 @@
-"""Warm-started paths of L1-budgeted fits. Folds, and other submodels' budgets, are lanes of one compiled program."""
+"""Paths of L1-budgeted fits, each warm-started from its neighbours, and their refits without a budget.
 
-from collections.abc import Sequence
-from functools import partial
-from typing import Any, NamedTuple
+A path is one problem under rising budgets. Arrays here are (steps, paths, ...).
+"""
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 
-from betajax.core.families import Family
-from betajax.core.likelihood import Evaluation, Likelihood, split
-from betajax.core.rows import Block, Rows, gram_matrix
-from betajax.runtime.compilation import Program, in_one_pass
-from betajax.runtime.threads import core_count, map_on_cores
-from betajax.solvers.projected import Ascent, Balls, ascend
-from betajax.solvers.projected_newton import ascend_by_newton
+from betajax.selection.fitter import Fitter, Problems, Progress, no_progress
+from betajax.solvers.projected import Maxima, some_models
 
-_MOST_LANES = 8
-_MOST_FOR_NEWTON = 200
-_CORRELATED = 0.08  # the least eigenvalue of the columns' correlations
-_NARROWEST = 256  # a design is not cut below this many columns, since each width is compiled
-_USABLE = 1e-12  # the residual that still counts when the evaluations run out
+_STRIDE = 5  # steps between the knots, which are the budgets that are solved one after another
+_KNOT_ERROR = 0.5  # in standard errors; knots only provide starts
+_CLEARLY_HIGHER = 1e-9
+_USUAL_EVALUATIONS = 4  # from a start that is interpolated between two knots
 
 
-class Lane(NamedTuple):
-    """One path. Its parameters are the coefficients of predictors standardised on its own training rows."""
-
-    training: Any  # row weights, in blocks
-    held_out: Any
-    centre: Any  # of each shared column on the training rows
-    scale: Any
-    penalty: Any  # each parameter's weight in its submodel's budget; 0 is exempt
-    free: Any  # false for a parameter that is held at zero
-    budgets: Any  # (steps, submodels)
-    start: Any
-    most_terms: Any  # the path stops once it has more than this many in use
-    tolerance: Any
-    evaluations: Any
+def _unsolved(fitter: Fitter, budgets: np.ndarray) -> Maxima:
+    shape = budgets.shape[:2]
+    return Maxima(np.tile(fitter.flat_start, (*shape, 1)), np.full(shape, -np.inf), np.zeros(shape, int))
 
 
-class Route(NamedTuple):
-    steps: Any  # how many of the budgets to take
-    refit: Any  # also fit each step's terms without the budget
-    backwards: Any  # then retrace the path from its end, keeping whichever fit is higher
+def walk_up(
+    fitter: Fitter,
+    problems: Problems,
+    budgets: np.ndarray,
+    most_terms: np.ndarray | float = np.inf,
+    progress: Progress = no_progress,
+) -> Maxima:
+    """Solve each step from the one before. A path stops once it uses more than `most_terms` penalised terms.
+
+    With many terms, a budget that has no maximum is followed by no other, so the path stops there too.
+    """
+    path = _unsolved(fitter, budgets)
+    going = np.ones(budgets.shape[1], bool)
+    for step, budget in enumerate(budgets):
+        path.point[step] = path.point[max(step - 1, 0)]
+        found = fitter.solve(some_models(problems, going), budget[going], path.point[step, going], progress)
+        progress(int(np.sum(~going)))
+        for field, values in zip(path, found, strict=True):
+            field[step, going] = values
+        terms = np.count_nonzero(path.point[step] * problems.penalties, axis=1)
+        going &= (terms <= most_terms) & (fitter.has_few_terms | (path.value[step] > -np.inf))
+    return path
 
 
-class Path(NamedTuple):
-    """Per step, and per version: the budgeted fit, then its refit. A fit that failed has a value of -inf."""
-
-    point: Any  # in the lane's own coordinates
-    coef: Any  # of the shared columns
-    value: Any  # per unit of training weight
-    held_out: Any  # the held-out rows' total log-likelihood
-
-
-class Tracer(NamedTuple):
-    """What is fixed at compile time."""
-
-    family: Family
-    newton: bool
-
-    @classmethod
-    def suiting(cls, family: Family, designs: Sequence[np.ndarray]) -> "Tracer":
-        """Gradient steps are the cheaper, unless the standardised columns are correlated or the family is costly."""
-        size, rows = sum(one.shape[1] for one in designs), len(designs[0])
-        if size > min(_MOST_FOR_NEWTON, rows / 2):
-            return cls(family, False)
-        least = min(np.linalg.eigvalsh(gram_matrix(one) / rows)[0] for one in designs)
-        return cls(family, bool(family.is_costly or least < _CORRELATED))
+def _improve(
+    fitter: Fitter,
+    problems: Problems,
+    budgets: np.ndarray,
+    path: Maxima,
+    cells: tuple[np.ndarray, np.ndarray],
+    starts: np.ndarray,
+    progress: Progress = no_progress,
+) -> None:
+    """Solve some (step, path) cells from these starts, and keep in `path` the fits that are higher than it has."""
+    steps, paths = cells
+    found = fitter.solve(some_models(problems, paths), budgets[cells], starts, progress)
+    higher = found.value > path.value[cells] + _CLEARLY_HIGHER
+    for field, values in zip(path, found, strict=True):
+        field[steps[higher], paths[higher]] = values[higher]
 
 
-def _trace_lane(newton: bool, likelihood: Likelihood, intercepts: Array, route: Route, lane: Lane) -> Path:
-    sizes = likelihood.rows.sizes
-    members = np.repeat(np.eye(len(sizes)), sizes, axis=1)
-    weight = jnp.sum(lane.training)
-
-    def weighted(weights: Array) -> Likelihood:
-        return likelihood._replace(
-            rows=likelihood.rows._replace(blocks=likelihood.rows.blocks._replace(weights=weights))
-        )
-
-    def shared_coef(point: Array) -> Array:
-        slopes = point / lane.scale
-        return slopes - intercepts * jnp.sum(members * jnp.sum(members * slopes * lane.centre, axis=1)[:, None], axis=0)
-
-    def objective(point: Array) -> tuple[Array, Array, Array]:
-        coef, pull_back = jax.vjp(shared_coef, point)
-
-        def of_block(block: Block) -> tuple[Array, Array]:
-            terms = likelihood.row_terms(block, coef)
-            diagonal = [terms.information[k, k] for k in range(len(sizes))]
-            outputs = in_one_pass(tuple(map(block.weigh, (*terms.score, terms.loglik, *diagonal))))
-            parts = [design.transpose(score[None])[0] for design, score in zip(block.designs, outputs, strict=False)]
-            return jnp.concatenate(parts), jnp.stack(outputs[len(sizes) :]) @ jnp.ones(len(block.weights))
-
-        gradient, sums = weighted(lane.training).rows.total(of_block)
-        return sums[0] / weight, pull_back(gradient / weight)[0], jnp.sum(members * sums[1:, None], axis=0) / weight
-
-    def with_curvature(point: Array, exactness: Any) -> Evaluation:
-        to_shared = jax.jacfwd(shared_coef)(point)
-        value, gradient, curvature = weighted(lane.training).evaluate(to_shared @ point, exactness)
-        return Evaluation(value / weight, gradient @ to_shared / weight, to_shared.T @ curvature @ to_shared / weight)
-
-    solve = partial(ascend_by_newton, with_curvature) if newton else partial(ascend, objective)
-
-    # The visits are: forwards, backwards if asked, then the refits. One loop keeps one copy of the solver.
-    retracing = route.steps * route.backwards
-    visits = route.steps + retracing + route.steps * route.refit
-
-    def visit(index: Array, carry: tuple[Array, Array, Any]) -> tuple[Array, Array, Any]:
-        points, values, last = carry
-        refitting, turned = (
-            index >= route.steps + retracing,
-            (index >= route.steps) & (index < route.steps + retracing),
-        )
-        step = jnp.where(turned, 2 * route.steps - 1 - index, index % route.steps)
-        budgeted, reached = points[step, 0], values[step, 0] > -np.inf
-        support = (budgeted != 0) | (lane.penalty == 0)
-        balls = Balls(members * lane.penalty * ~refitting, lane.budgets[step], lane.free & (support | ~refitting))
-        # With many terms, a budget that has no maximum is followed by no other. With few, the path begins afresh.
-        going = last.value > -np.inf
-        alive = (going | newton) & (jnp.sum((last.point != 0) & (lane.penalty > 0)) <= lane.most_terms)
-        wanted = jnp.where(index < route.steps, alive, reached)
-        start = jnp.where(
-            index < route.steps,
-            jnp.where(alive & ~going, lane.start, last.point),
-            jnp.where(going & (index != route.steps + retracing), last.point, budgeted),
-        )
-        found = solve(start, balls, lane.tolerance, jnp.where(wanted, lane.evaluations, 0))
-        found = found._replace(value=jnp.where(found.residual < _USABLE + 1e3 * lane.tolerance, found.value, -np.inf))
-        version = refitting.astype(int)
-        better = found.value > values[step, version] + 1e-10
-        points = points.at[step, version].set(jnp.where(better, found.point, points[step, version]))
-        return points, values.at[step, version].set(jnp.where(better, found.value, values[step, version])), found
-
-    steps = len(lane.budgets)
-    first = (
-        jnp.zeros((steps, 2, sum(sizes))),
-        jnp.full((steps, 2), -np.inf, float),
-        Ascent(lane.start, np.float64(0), np.float64(0)),
-    )
-    points, values, _ = lax.fori_loop(np.int32(0), visits, visit, first)
-    coef = jax.vmap(jax.vmap(shared_coef))(points)
-    scores = lax.map(weighted(lane.held_out).value, coef.reshape(2 * steps, -1)).reshape(steps, 2)
-    return Path(points, coef, values, jnp.where((values > -np.inf) & jnp.isfinite(scores), scores, -np.inf))
+def _interpolated(lower: np.ndarray, upper: np.ndarray, penalties: np.ndarray, budgets: np.ndarray) -> np.ndarray:
+    """The points between `lower` and `upper` that spend these budgets, or the nearer of the two."""
+    spent_below = (np.abs(lower) * penalties).sum(axis=1)
+    spent_above = (np.abs(upper) * penalties).sum(axis=1)
+    gaps = spent_above - spent_below
+    fractions = np.clip(budgets - spent_below, 0, np.abs(gaps)) / np.where(gaps > 0, gaps, np.inf)
+    return lower + fractions[:, None] * (upper - lower)
 
 
-@Program
-def trace_lanes(tracer: Tracer, rows: Rows, intercepts: Any, route: Route, lanes: Lane) -> Path:
-    likelihood = Likelihood.of(tracer.family, rows)
-    return jax.vmap(lambda lane: _trace_lane(tracer.newton, likelihood, intercepts, route, lane))(lanes)
+def _may_jump(fitter: Fitter) -> bool:
+    """Whether the likelihood can have several maxima, between which a path may jump."""
+    return not (fitter.family.has_one_peak and fitter.data.rows.has_constant_spread)
 
 
-def trace_paths(
-    tracer: Tracer, rows: Rows, intercepts: np.ndarray, route: Route, lanes: list[Lane], width: int | None = None
-) -> Path:
-    """Every lane's path, as NumPy arrays. `intercepts` is 1 for a column of ones. Groups of lanes share the cores."""
-    width = width or lane_width(len(lanes))
-    needed = _needed_columns(rows.sizes, np.any([lane.free for lane in lanes], axis=0))
-    if not needed.all():
-        return _trace_on_columns(tracer, rows, intercepts, route, lanes, width, needed)
-
-    def trace_group(first: int) -> Path:
-        group = [lanes[min(index, len(lanes) - 1)] for index in range(first, first + width)]
-        stacked = Lane(*map(np.stack, zip(*group, strict=True)))
-        return Path(*map(np.asarray, trace_lanes(tracer, rows, intercepts, route, stacked)))
-
-    groups = map_on_cores(trace_group, range(0, len(lanes), width))
-    return Path(*(np.concatenate(parts)[: len(lanes)] for parts in zip(*groups, strict=True)))
+def _trace_knots(fitter: Fitter, problems: Problems, budgets: np.ndarray) -> Maxima:
+    """A rough path. If it may jump, it is traced from both ends."""
+    problems = fitter.roughly(problems, _KNOT_ERROR)
+    path = walk_up(fitter, problems, budgets)
+    if _may_jump(fitter):
+        for step in reversed(range(len(budgets) - 1)):
+            paths = np.flatnonzero(path.value[step + 1] > -np.inf)
+            _improve(fitter, problems, budgets, path, (np.full(len(paths), step), paths), path.point[step + 1, paths])
+    return path
 
 
-def _needed_columns(sizes: tuple[int, ...], free: np.ndarray) -> np.ndarray:
-    """Each submodel's free columns, with enough others to make one of a few widths."""
-    needed = free.copy()
-    for part in split(needed, sizes):
-        count = int(part.sum())
-        part[np.flatnonzero(~part)[: max(_NARROWEST, 1 << (count - 1).bit_length()) - count]] = True
-    return needed
+def trace_paths(fitter: Fitter, problems: Problems, budgets: np.ndarray, progress: Progress) -> Maxima:
+    """Each path's fit at every step. Only the first submodel's budget may change along a path.
+
+    A few steps, the knots, are solved in turn. Then all steps are solved at once, from between the nearest knots.
+    """
+    count = len(budgets)
+    knot_steps = np.unique([*range(0, count, _STRIDE), count - 1])
+    knots = _trace_knots(fitter, problems, budgets[knot_steps])
+    below = np.searchsorted(knot_steps, np.arange(count), side="right") - 1
+    above = np.searchsorted(knot_steps, np.arange(count))
+
+    worth_solving = fitter.has_few_terms | (knots.value[below] > -np.inf)
+    progress(int(np.sum(~worth_solving)))
+    steps, paths = np.nonzero(worth_solving)
+    lower = knots.point[below[steps], paths]
+    upper = knots.point[above[steps], paths]
+    starts = _interpolated(lower, upper, problems.penalties[paths] * fitter.data.members[0], budgets[steps, paths, 0])
+    path = _unsolved(fitter, budgets)
+    _improve(fitter, problems, budgets, path, (steps, paths), starts, progress)
+
+    if _may_jump(fitter):
+        # A slow or failed ascent hints that its start lay between two maxima.
+        slow = path.evaluations[steps, paths] > _USUAL_EVALUATIONS
+        doubtful = (slow | (path.value[steps, paths] == -np.inf)) & (below != above)[steps]
+        for ends in (lower, upper):
+            _improve(fitter, problems, budgets, path, (steps[doubtful], paths[doubtful]), ends[doubtful])
+    return path
 
 
-def _trace_on_columns(
-    tracer: Tracer, rows: Rows, intercepts: np.ndarray, route: Route, lanes: list[Lane], width: int, needed: np.ndarray
-) -> Path:
-    designs = tuple(
-        jax.tree.map(lambda columns, kept=kept: columns.compress(kept, axis=1), design)
-        for design, kept in zip(rows.blocks.designs, split(needed, rows.sizes), strict=True)
-    )
-    per_column = ("centre", "scale", "penalty", "free", "start")
-    narrow = [lane._replace(**{name: getattr(lane, name)[needed] for name in per_column}) for lane in lanes]
-    path = trace_paths(
-        tracer, rows._replace(blocks=rows.blocks._replace(designs=designs)), intercepts[needed], route, narrow, width
-    )
-    point, coef = np.zeros((2, *path.value.shape, len(needed)))
-    point[..., needed], coef[..., needed] = path.point, path.coef
-    return path._replace(point=point, coef=coef)
+def without_budget(problems: Problems, points: np.ndarray) -> Problems:
+    """The problems of fitting the terms that each point uses, with no penalty."""
+    in_use = (points != 0) | (problems.penalties == 0)
+    return problems._replace(penalties=np.zeros(points.shape), free=problems.free & in_use)
 
 
-def lane_width(lanes: int) -> int:
-    return min(-(-lanes // core_count()), _MOST_LANES)
+def refit_paths(fitter: Fitter, problems: Problems, path: Maxima, progress: Progress) -> Maxima:
+    """Fit each step's terms again without the budget. Steps with the same terms and training rows share one fit."""
+    steps, paths = np.nonzero(path.value > -np.inf)
+    refits = without_budget(some_models(problems, paths), path.point[steps, paths])
+    keys = list(zip(refits.training_set.tolist(), map(bytes, np.packbits(refits.free, axis=1)), strict=True))
+    # Of the fits with the same terms, the highest is the nearest to the refit.
+    highest = {keys[fit]: fit for fit in np.argsort(path.value[steps, paths], kind="stable")}
+    distinct, shared = np.unique(np.array([highest[key] for key in keys], int), return_inverse=True)
+    progress(path.value.size - len(distinct))
+
+    budgets = np.full((len(distinct), len(fitter.data.members)), np.inf)
+    found = fitter.solve(some_models(refits, distinct), budgets, path.point[steps[distinct], paths[distinct]], progress)
+    refitted = Maxima(*[field.copy() for field in path])
+    for field, values in zip(refitted, found, strict=True):
+        field[steps, paths] = values[shared]
+    return refitted

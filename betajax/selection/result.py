@@ -1,103 +1,108 @@
 """The outcome of choosing L1 budgets by cross-validation."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
 from betajax.messages.wording import listed
-from betajax.results.figures import panels_for
 from betajax.results.fit import Fit
 from betajax.results.summary import Summary
+from betajax.selection.plots import plot_coefficients, plot_scores
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MOST_LISTED_TERMS = 30
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Selected:
-    """`path` and `coef_path` have a row per combination of budgets, fitted to all rows without a refit."""
+    """The terms that `Model.select` chose, their fit, and the path of budgets that it tried.
+
+    The three tables have a row for each combination of budgets. Their fits are to all rows, without a refit. A fit
+    that reached no maximum has NaN.
+
+    Attributes:
+        fit: The chosen model. It predicts and saves like any other, but has no standard errors.
+        path: Each submodel's budget and number of terms, as in `budget.mean` and `terms.mean`, then `loglik`, the
+            held-out log-likelihood per row as `cv_score`, and the standard error of its gap to the best as `cv_stderr`.
+        coef_path: The coefficients in the user's units. Columns are labelled by submodel and term.
+        standardised_path: The coefficients per standard deviation of their predictors, without the intercepts.
+        best: The row of the tables with the highest `cv_score`.
+        chosen: The row of the tables that the rule chose.
+
+    Example:
+        selected = bj.Model("y ~ .", table).select()
+        selected.terms["mean"]
+        selected.path.loc[selected.chosen]
+        selected.fit.predict(new_rows)
+    """
 
     fit: Fit
     path: pd.DataFrame
-    coef_path: pd.DataFrame  # in the user's units
-    standardised_path: pd.DataFrame  # without the intercepts
-    best: int  # rows of `path`
+    coef_path: pd.DataFrame
+    standardised_path: pd.DataFrame
+    best: int
     chosen: int
-    procedure: str
+    _procedure: str
 
     @property
     def terms(self) -> dict[str, list[str]]:
-        """By submodel, the coefficients that are not zero, less the intercepts."""
+        """The names of the coefficients that are not zero, by submodel. Intercepts are not listed."""
         slopes = set(self.standardised_path.columns)
         return {
-            key: [name for name in coef.index[coef != 0] if (key, name) in slopes]
-            for key, coef in self.fit.coef.items()
+            submodel: [name for name in coef.index[coef != 0] if (submodel, name) in slopes]
+            for submodel, coef in self.fit.coef.items()
         }
 
     @property
     def budgets(self) -> dict[str, float]:
+        """The chosen budget of each submodel that has terms to select.
+
+        With `adaptive=False`, passing this to `Model.fit(l1_budget=...)` gives the chosen row of `coef_path`.
+        """
         row = self.path.loc[self.chosen]
         return {submodel: float(row[f"budget.{submodel}"]) for submodel in self.fit.coef if f"budget.{submodel}" in row}
 
     def summary(self) -> Summary:
-        facts = {"Procedure": self.procedure}
-        facts |= {
-            f"Chosen for the {submodel}": listed(terms, 30) or "nothing"
-            for submodel, terms in self.terms.items()
-            if submodel in self.budgets
-        }
+        """Describe the procedure and the chosen terms, followed by the fit's own summary.
+
+        Example:
+            print(selected.summary())
+        """
+        facts = {"Procedure": self._procedure}
+        for submodel in self.budgets:
+            facts[f"Chosen for the {submodel}"] = listed(self.terms[submodel], _MOST_LISTED_TERMS) or "nothing"
         return Summary.of("Selection by cross-validated L1 budgets", facts, [], []).followed_by(self.fit.summary())
 
     def to_dict(self) -> dict[str, Any]:
-        return self.fit.to_dict() | {"terms": self.terms, "budgets": self.budgets, "procedure": self.procedure}
+        """Return the fit's `to_dict()` with `terms`, `budgets` and `procedure` added, ready for JSON.
+
+        Example:
+            json.dumps(selected.to_dict())
+        """
+        return self.fit.to_dict() | {"terms": self.terms, "budgets": self.budgets, "procedure": self._procedure}
+
+    def plot_path(self) -> "Figure":
+        """Plot the standardised coefficients against each submodel's budget. The chosen terms are in colour.
+
+        The other submodels keep their chosen budgets. This needs the extra `plot`.
+
+        Example:
+            selected.plot_path().savefig("path.png")
+        """
+        return plot_coefficients(self.path, self.standardised_path, self.budgets, self.terms)
+
+    def plot_cv(self) -> "Figure":
+        """Plot the held-out log-likelihood against each budget, with the standard error of its gap to the best.
+
+        The other submodels keep their chosen budgets. This needs the extra `plot`.
+
+        Example:
+            selected.plot_cv().savefig("cv.png")
+        """
+        return plot_scores(self.path, self.budgets)
 
     def __repr__(self) -> str:
         return f"<betajax.Selected {self.terms}>"
-
-    def _slices(self) -> dict[str, pd.Index]:
-        """For each budget, the rows where only it differs from the chosen ones."""
-        same = {key: self.path[f"budget.{key}"] == value for key, value in self.budgets.items()}
-        return {
-            key: self.path.index[np.all([same[key] | True, *(same[other] for other in same if other != key)], axis=0)]
-            for key in same
-        }
-
-    def _panels(self, label: str) -> tuple[Any, list[tuple[Any, str, pd.Index, pd.Series]]]:
-        slices = self._slices()
-        figure, panels = panels_for(list(slices), 5.5, 3.8)
-        for panel, submodel in zip(panels, slices, strict=True):
-            panel.axvline(self.budgets[submodel], color="black", linestyle=":", label="chosen")
-            panel.set(xlabel="budget", ylabel=label)
-            panel.set_xscale(
-                "function", functions=(lambda x: np.sign(x) * np.sqrt(np.abs(x)), lambda x: np.sign(x) * x * x)
-            )
-        return figure, [
-            (panel, key, rows, self.path.loc[rows, f"budget.{key}"])
-            for panel, (key, rows) in zip(panels, slices.items(), strict=True)
-        ]
-
-    def plot_path(self) -> Any:
-        """Standardised coefficients against each budget. The chosen terms are in colour."""
-        figure, panels = self._panels("standardised coefficient")
-        for panel, submodel, rows, budgets in panels:
-            chosen = self.terms[submodel]
-            values = self.standardised_path.loc[rows, submodel]
-            for name in values.columns[values.fillna(0).ne(0).any()]:
-                style = (
-                    {"label": name.replace("$", r"\$")}
-                    if name in chosen
-                    else {"color": "0.75", "linewidth": 0.7, "zorder": 1}
-                )
-                panel.plot(budgets, values[name], **style)
-            if len(chosen) <= 12:
-                panel.legend(fontsize=7, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
-        return figure
-
-    def plot_cv(self) -> Any:
-        """The held-out log-likelihood against each budget, with the standard error of its gap to the best."""
-        figure, panels = self._panels("held-out log-likelihood per row")
-        for panel, _, rows, budgets in panels:
-            panel.errorbar(
-                budgets, self.path.loc[rows, "cv_score"], self.path.loc[rows, "cv_stderr"], marker=".", linewidth=1
-            )
-            panel.legend(frameon=False)
-        return figure

@@ -1,108 +1,171 @@
-"""Newton ascent within weighted L1 balls, for few parameters. Correlated ones do not slow it, as they do a gradient.
+"""Newton's direction within weighted L1 balls. Correlated parameters do not slow it, as they do a gradient.
 
-Each step maximises the quadratic model by an active-set method: a projected gradient step finds the face, a linear
-solve crosses it, and a coordinate that reaches zero on the way leaves it.
+The target maximises a quadratic model of the objective. A face of the balls is given by the coordinates' signs, and by
+which balls are full. One linear solve finds the best point on a face, and an active-set method finds the right face.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 
-from betajax.core.likelihood import Evaluation
-from betajax.solvers.ascent import first_fraction, gains_enough, shrinkage
-from betajax.solvers.projected import Ascent, Balls
+from betajax.runtime.backend import dot, vector_times
+from betajax.solvers.projected import Ascent, Balls, Expansion, Solver, Step, some_models
 
-_MOST_EVALUATIONS = 100
 _RIDGE = 1e-10
-_BLEND_STEP = 1 / 3  # towards the stand-in curvature, each time that a face is not concave
+_PINNING = 1e40  # this many times its own curvature holds a coordinate at zero, to far below rounding
+_ROUNDING = 1e-11  # relative to a radius or a multiplier
+_FEW_PARAMETERS = 24  # no working set is chosen among so few
+_LEAST_CANDIDATES = 10
+_NEARLY_ENTERING = 0.8  # a zero is a candidate once its gradient is this share of what would move it
+_BOLD_EXCHANGES = 10
+_SQUARING_MARGIN = 10  # a Newton step squares the error, up to about this factor
 
 
-def _cross_face(balls: Balls, point: Array, gradient: Array, curvature: Array, metric: Array) -> tuple[Array, Array]:
-    """Towards the best point with these signs and these balls full, as far as is feasible; and if it fell short."""
-    penalised, signs = balls.weights.sum(axis=0) > 0, jnp.sign(point)
-    face = balls.free & ((point != 0) | ~penalised)
-    normals = balls.weights * signs
-    room = balls.radii - normals @ point
-    lengths = jnp.sqrt(jnp.sum(normals**2 / metric, axis=1))
-    full = (room < 1e-11 * balls.radii) & (lengths > 0)
-    held = jnp.where(full[:, None], normals / lengths[:, None], 0.0)
-    # Stiffening what is held changes no solution, and can make the face concave.
-    stiff = jnp.where(face & face[:, None], curvature + held.T @ held, 0.0) + jnp.diag(
-        jnp.where(face, _RIDGE * metric, 1)
-    )
-    factor = lax.linalg.cholesky(stiff, symmetrize_input=False)
-    solved = jax.scipy.linalg.cho_solve((factor, True), jnp.vstack([gradient * face, held]).T).T
-    step, pushes = solved[0], list(solved[1:])
-    for index, normal in enumerate(held):  # take out each full ball's normal, in the curvature's metric
-        push = pushes[index] / jnp.where(full[index], normal @ pushes[index], 1.0)
-        step, pushes = step - (normal @ step) * push, [one - (normal @ one) * push for one in pushes]
+class _Quadratic(NamedTuple):
+    """linear · x - ½ x · curvature · x."""
 
-    to_zero = jnp.where(penalised & (step * signs < 0), -point / step, np.inf)
-    to_edge = jnp.where(~full & (normals @ step > 0), room / (normals @ step), np.inf)
-    fraction = jnp.minimum(jnp.minimum(to_zero.min(), to_edge.min()), 1)
-    return jnp.where(to_zero <= fraction, 0.0, point + fraction * step), fraction < 1
+    linear: np.ndarray
+    curvature: np.ndarray
 
 
-def _best_within(balls: Balls, origin: Array, found: Evaluation) -> Array:
-    """The quadratic model's maximum. NaN if a face on the way is not concave."""
-    _, slope, curvature = found
-    members = balls.weights > 0
-    diagonal = jnp.abs(curvature.diagonal()) + 1e-300
-    metric = jnp.where(members.any(axis=0), jnp.max(members * diagonal, axis=1) @ members, diagonal)
-    safe = metric * jnp.max(jnp.abs(curvature) @ lax.rsqrt(metric) * lax.rsqrt(metric))
+class _Face(NamedTuple):
+    signs: np.ndarray  # 0 for a coordinate that is at zero, or outside every ball
+    full: np.ndarray  # per ball
 
-    def face_of(point: Array) -> Array:
-        spent = balls.weights @ jnp.abs(point)
-        return jnp.append(jnp.sign(point) * members.any(axis=0), spent > (1 - 1e-11) * balls.radii)
-
-    def advance(carry: tuple[Array, Array, Any, Any]) -> tuple[Array, Array, Any, Any]:
-        _, start, count, _ = carry
-        point, blocked = _cross_face(balls, start, slope - curvature @ (start - origin), curvature, metric)
-        onward = balls.project(point + (slope - curvature @ (point - origin)) / safe)
-        going = (blocked | jnp.any(face_of(onward) != face_of(point))) & jnp.isfinite(point).all()
-        return point, jnp.where(blocked, point, onward), count + 1, going & (count < 20 + 4 * len(origin))
-
-    return lax.while_loop(lambda carry: carry[3], advance, (origin, origin, np.int32(0), np.True_))[0]
+    @classmethod
+    def around(cls, points: np.ndarray, balls: Balls) -> "_Face":
+        signs = np.sign(points) * balls.weights.any(axis=1)
+        return cls(signs, balls.totals(np.abs(points)) > (1 - _ROUNDING) * balls.radii)
 
 
-class _State(NamedTuple):
-    ascent: Ascent
-    target: Any
-    slope: Any
-    fraction: Any
-    exactness: Any
+def _solve_definite(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """Solve each symmetric matrix for its rows of `vectors`. The rows are NaN if it is not positive definite."""
+    from scipy.linalg.lapack import dposv
+
+    solutions = np.full(vectors.shape, np.nan)
+    for model, (matrix, right) in enumerate(zip(matrices.mT, vectors.mT, strict=True)):
+        _, solution, failed = dposv(matrix, right, 1, 1, 1)  # the lower triangle, and both may be overwritten
+        if not failed:
+            solutions[model] = solution.T
+    return solutions
 
 
-def ascend_by_newton(
-    evaluate: Callable[[Array, Any], Evaluation], start: Array, balls: Balls, tolerance: Any, most: Any
-) -> Ascent:
-    """`evaluate` is as in `Objective`. The residual is the last step's squared length in the curvature."""
+def _best_on_face(model: _Quadratic, balls: Balls, face: _Face, moving: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The maximum over the `moving` coordinates with the full balls as equalities, and the balls' multipliers."""
+    coordinates = np.arange(moving.shape[1])
+    diagonal = np.abs(model.curvature[:, coordinates, coordinates])
+    normals = balls.weights * face.signs[:, None] * face.full[..., None]
+    lengths = np.sqrt((normals * normals) @ (1 / diagonal[..., None]))[..., 0] + ~face.full
+    normals /= lengths[..., None]
+    levels = face.full * balls.radii / lengths
 
-    def advance(carry: tuple[_State, Any, Any]) -> tuple[_State, Any, Any]:
-        state, evaluations, _ = carry
-        point = state.ascent.point
-        trial = jnp.where(state.fraction == 1, state.target, point + state.fraction * (state.target - point))
-        found = evaluate(trial, state.exactness)
-        gain, expected = found.value - state.ascent.value, state.fraction * state.slope
-        target = _best_within(balls, trial, found)
-        step, concave = target - trial, jnp.isfinite(target).all()
-        accepted = jnp.isfinite(found.value) & gains_enough(gain, expected, 1e-11 * (1 + jnp.abs(found.value)))
-        accepted &= concave | (state.exactness > 0)
+    # Adding curvature across the equalities changes no solution, and can make the matrix positive definite.
+    matrices = normals.mT @ normals.copy()  # the copy avoids a slower routine for symmetric products
+    matrices += model.curvature
+    matrices[:, coordinates, coordinates] += _PINNING * diagonal * ~moving
+    linear = model.linear + vector_times(levels, normals)
+    solved = _solve_definite(matrices, np.concatenate([linear[:, None], normals], axis=1))
 
-        length = jnp.abs(step @ found.curvature @ step)
-        onward = _State(Ascent(trial, found.value, length), target, found.gradient @ step, first_fraction(length), 1.0)
-        blended = jnp.maximum(state.exactness - _BLEND_STEP - 1e-9, 0)
-        again = _State(Ascent(trial, found.value, np.inf), trial, 0.0, 1.0, blended)
-        shorter = state._replace(fraction=state.fraction * shrinkage(gain, expected))
-        state = jax.tree.map(lambda a, b, c: jnp.where(accepted, jnp.where(concave, a, b), c), onward, again, shorter)
-        going = (state.ascent.residual > tolerance) & jnp.isfinite(state.ascent.value) & (state.fraction > 1e-9)
-        return state, evaluations + 1, going & (evaluations < jnp.minimum(most, _MOST_EVALUATIONS))
+    products = normals @ solved.mT
+    couplings = products[..., 1:] + np.eye(levels.shape[1]) * ~face.full[:, None]
+    multipliers = np.linalg.solve(couplings, products[..., :1] - levels[..., None])[..., 0]
+    best = solved[:, 0] - vector_times(multipliers, solved[:, 1:])
+    return best * moving, multipliers / lengths
 
-    point, worst, one = balls.project(start), np.float64(-np.inf), np.float64(1)
-    first = _State(Ascent(point, worst, -worst), point, 0 * one, one, one)
-    state, _, _ = lax.while_loop(lambda carry: carry[2], advance, (first, np.int32(0), most > 0))
-    return state.ascent._replace(point=jnp.where(state.ascent.residual < 1e-6, state.target, state.ascent.point))
+
+def _towards_first_zero(points: np.ndarray, best: np.ndarray, crossing: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Move towards `best` until a coordinate reaches zero. Returns the new points, and the coordinates that did."""
+    fractions = np.where(crossing, points / (points - best), np.inf)
+    fraction = np.minimum(fractions.min(axis=1, keepdims=True), 1)
+    leaving = fractions <= fraction
+    return np.where(leaving, 0.0, points + fraction * (best - points)), leaving
+
+
+def _best_within(model: _Quadratic, balls: Balls, points: np.ndarray) -> np.ndarray:
+    """The quadratic model's maximum, from `points` inside the balls. It is NaN if a face on the way is not concave.
+
+    At first, every coordinate that is wrong enters or leaves the face at once. That usually ends in a few exchanges,
+    but it can cycle. The models that remain then start again, and move only as far as the signs hold.
+    """
+    targets = points.copy()
+    models = np.arange(len(points))
+    face = _Face.around(points, balls)
+    for exchange in range(_BOLD_EXCHANGES + 20 + 6 * points.shape[1]):
+        if exchange == _BOLD_EXCHANGES:
+            face = _Face.around(points, balls)
+        at_zero = (face.signs == 0) & balls.weights.any(axis=1)
+        best, multipliers = _best_on_face(model, balls, face, balls.free & ~at_zero)
+        gradient = model.linear - vector_times(best, model.curvature)
+        overspent = balls.totals(face.signs * best) > (1 + _ROUNDING) * balls.radii
+        full = np.where(face.full, multipliers > 0, overspent)
+        same_balls = (full == face.full).all(axis=1, keepdims=True)
+        needed = balls.per_coordinate(multipliers) * (1 + _ROUNDING) + 1e-14 * np.abs(model.linear)
+        entering = at_zero & balls.free & (np.abs(gradient) > needed) & same_balls
+        leaving = best * face.signs < 0
+        ended = (same_balls[:, 0] & ~(entering | leaving).any(axis=1)) | np.isnan(best[:, 0])
+
+        if exchange >= _BOLD_EXCHANGES:
+            entering &= ~leaving.any(axis=1, keepdims=True)
+            points, leaving = _towards_first_zero(points, np.where(same_balls, best, points), leaving & same_balls)
+            targets[models] = points
+        targets[models[ended]] = best[ended]
+        if ended.all():
+            break
+        signs = np.where(entering, np.sign(gradient), face.signs * ~leaving)
+        face = _Face(signs, full)
+        if ended.any():
+            models = models[~ended]
+            points = points[~ended]
+            model = some_models(model, ~ended)
+            balls = some_models(balls, ~ended)
+            face = some_models(face, ~ended)
+    return targets
+
+
+def _working_set(points: np.ndarray, gradient: np.ndarray, balls: Balls) -> tuple[np.ndarray, bool]:
+    """The coordinates that this step may move, and whether they include every zero that is likely to enter."""
+    size = points.shape[1]
+    if size <= _FEW_PARAMETERS:
+        return np.ones(size, bool), True
+    members = 1.0 * (balls.weights > 0)
+    weights = balls.weights.sum(axis=1)
+    at_zero = (points == 0) & (weights > 0)
+    # At a maximum, a full ball's coordinates all have the same gradient per unit of weight: the ball's multiplier.
+    multipliers = _Face.around(points, balls).full * (members @ (gradient * points)[..., None])[..., 0] / balls.radii
+    candidates = at_zero & balls.free & (np.abs(gradient) > _NEARLY_ENTERING * balls.per_coordinate(multipliers))
+
+    most = max(_LEAST_CANDIDATES, int(np.count_nonzero(points, axis=1).max()))
+    is_complete = candidates.sum(axis=1).max() <= most
+    if not is_complete:
+        urges = np.where(candidates, np.abs(gradient) / weights, 0.0)
+        urges /= vector_times((members * urges[:, None]).max(axis=2), members) + 1e-300  # each ball's best is 1
+        candidates &= urges >= np.partition(urges, -most, axis=1)[:, -most, None]
+    return (candidates | (balls.free & ~at_zero)).any(axis=0), is_complete
+
+
+def _direction(last: Ascent, points: np.ndarray, found: Expansion, balls: Balls) -> Step:
+    columns, is_complete = _working_set(points, found.gradient, balls)
+    if not columns.any():
+        return Step(points, *np.zeros((3, len(points))))
+    origin = points[:, columns]
+    gradient = found.gradient[:, columns]
+    curvature = found.curvature(columns)
+    coordinates = np.arange(origin.shape[1])
+    diagonal = np.abs(curvature[:, coordinates, coordinates])
+    curvature[:, coordinates, coordinates] += _RIDGE * diagonal + (diagonal == 0)
+
+    model = _Quadratic(gradient + vector_times(origin, curvature), curvature)
+    best = _best_within(model, balls.on_columns(columns), origin)
+    step = best - origin
+    curved = dot(step, vector_times(step, curvature))
+    squared_length = np.abs(curved)
+    targets = np.zeros(points.shape)
+    targets[:, columns] = best
+
+    # A step squares the error if it has the observed curvature, and the working set held nothing back.
+    squares = (last.observed == 1) & is_complete
+    error = squared_length * np.where(squares, np.minimum(_SQUARING_MARGIN * squared_length, 1), 1)
+    return Step(targets, squared_length, gain=dot(gradient, step) - curved / 2, error=error)
+
+
+PROJECTED_NEWTON = Solver(_direction, memory=1, observed=1.0, most_evaluations=100)
