@@ -134,16 +134,18 @@ def test_every_program_lowers_for_cuda(monkeypatch):
 
     monkeypatch.setattr(Program, "__call__", lower_too)
     model = bj.Model(simulated.FORMULA, FRAME)
+    # No sample of these rows spans the design, so the starts are made on all of them, in a program of their own.
+    many_rows = simulated.table(17_000).assign(rare=1.0 * (np.arange(17_000) == 5))
     with taking_route("fused"):
         model.fit(cov="expected").summary()
         model.fit(optimizer="lbfgs")
         model.fit(bias="correct")
         bj.check_gradients(model)
-        bj.Model(simulated.FORMULA, simulated.table(40_000)).fit()
+        bj.Model("y ~ x + rare", many_rows).fit()
         bj.Batch(Y[:, :2], FORMULA, FRAME).fit()
-    programs = programs_of("batch", "fitting")
+    programs = programs_of("batch", "fitting", "core", "runtime")
     assert {program.__name__ for program in programs} >= {"fit_chunk", "search_rows"}
-    assert programs - lowered == set()
+    assert [program.__name__ for program in programs - lowered] == []
 
 
 def test_a_whole_chunk_at_once_as_on_a_gpu(expected, monkeypatch):
