@@ -19,6 +19,8 @@ _HOST_VALUES = 1 << 19
 _MOST_MODELS = {"cpu": 2048, "gpu": 1 << 17}
 _MOST_LANES = 32
 _MOST_LANES_WITH_MANY_STARTS = 8  # lanes wait for the slowest, and further starts vary more in length
+_VECTOR_WIDTH = 8
+_LEAST_COMMON_ROWS = 64
 
 
 class Chunk(NamedTuple):
@@ -31,12 +33,18 @@ class Chunk(NamedTuple):
     row_capacity: int
 
 
-def row_capacity(rows: int, steps_per_doubling: float) -> int:
-    """At least that many rows, in equal blocks, and from few enough sizes that programs are reused."""
-    steps = np.ceil(np.log2(max(rows, 16) / 16) * steps_per_doubling)
-    size = 16 * 2 ** (steps / steps_per_doubling)
-    blocks = int(np.ceil(size / WIDEST_BLOCK))
-    return blocks * 8 * int(np.ceil(size / blocks / 8))
+def row_capacity(rows: int) -> int:
+    """At least that many rows, in equal blocks that fill a CPU's vectors."""
+    blocks = -(-rows // WIDEST_BLOCK)
+    return blocks * _VECTOR_WIDTH * -(-rows // (blocks * _VECTOR_WIDTH))
+
+
+def common_row_capacity(rows: int) -> int:
+    """At least that many rows, from few enough sizes that groups of unequal size share programs."""
+    capacity = _LEAST_COMMON_ROWS
+    while capacity < rows:
+        capacity *= 4
+    return capacity
 
 
 def _power_of_two_below(value: float, most: int) -> int:

@@ -192,12 +192,14 @@ def fit_models(job: Job, models: ModelArrays, plan: Plan) -> Answers:
         best = best._replace(factor=matrices.cholesky(_objective(family, models).evaluate(best.point, 0.0).curvature))
     root = covariance_root(best, models.basis, weight)
 
-    correction = Correction(*[xp.zeros_like(best.point)] * 3)
+    zeros = xp.zeros_like(best.point)
+    correction = Correction(zeros, zeros, zeros)
     if job.tests:
+        density_rows = (density_weights > 0).sum(axis=-1)
         correction = correction_at(
             Likelihood.of(family, rows),
             best.point,
-            rows=(density_weights > 0).sum(axis=-1),
+            rows=xp.where(density_rows > 0, density_rows, row_count),  # a discrete family has no density
             terms=models.active[..., : rows.sizes[0]].sum(axis=-1),
             bases=_diagonal_blocks(models.basis, rows.sizes),
             observed=job.observed,

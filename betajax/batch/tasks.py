@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betajax.batch.chunks import Chunk, model_capacity, row_capacity
+from betajax.batch.chunks import Chunk, common_row_capacity, model_capacity, row_capacity
 from betajax.batch.kernel import SCALAR_FIELDS, Answers, Job, ModelArrays, no_answers, unflatten
 from betajax.batch.packing import CONSTANT, Dropped, PackedDesign, pack_design, with_own_designs, with_shared_design
 from betajax.batch.problems import Grouped, Member, ModelSource, SharedRows
@@ -25,7 +25,6 @@ from betajax.solvers.base import Estimate, Status
 
 _GROUPS_PER_TASK = 256
 _TERMS_ALWAYS_PADDED = 16
-_LEAST_ROW_CAPACITY = 64  # of models with their own rows
 _FULL_MODEL = 0  # the first variant, which drops nothing
 
 
@@ -200,7 +199,7 @@ class Planner:
         # With too few rows for the whole design, a model may still have enough for the levels that it has.
         answers.verdict[(answers.verdict == Verdict.OK) & (answers.rows < len(self.columns))] = Verdict.COLLINEAR
 
-        capacity = (self.models_per_task, row_capacity(rows, steps_per_doubling=8))
+        capacity = (self.models_per_task, row_capacity(rows))
         for family, is_limit, needs_it in _families_to_fit(self.source.family, responses):
             models = np.flatnonzero(needs_it & (answers.verdict == Verdict.OK))
             if not len(models):
@@ -252,7 +251,7 @@ class Planner:
         source = self.source
         if verdict := screen(source.family, member.response[None], source.bounds_given)[0]:
             return verdict, "", {}
-        rows = row_capacity(max(len(member.rows), _LEAST_ROW_CAPACITY), steps_per_doubling=0.5)
+        rows = common_row_capacity(len(member.rows))
         fits = {}
         try:
             matrices = dict(zip(self._matrices, source.designs.rebuild(member.rows), strict=True))

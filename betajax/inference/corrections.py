@@ -14,7 +14,7 @@ def correction_at(
 ) -> Correction:
     """The correction at a maximum, in NumPy for `HostRows` and inside a fused program for `Rows`.
 
-    `rows` counts the rows that have a density, and `terms` the mean's coefficients. `bases` take each submodel's
+    `rows` counts the rows that inform the spread, and `terms` the mean's coefficients. `bases` take each submodel's
     whitened coefficients to the user's. `observed` says whether the errors come from the observed information.
     """
     family = likelihood.family
