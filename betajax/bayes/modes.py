@@ -24,6 +24,7 @@ from betajax.solvers.multistart import search_by_newton
 
 _MOST_MODES = 8
 _MOST_POINTS_PER_CALL = 500
+_ROWS_PER_HOST_CALL = 16 * ROWS_PER_CALL
 _ROWS_PER_FUSED_CALL = 4_000_000
 
 
@@ -108,7 +109,7 @@ def logliks(
         return found
 
     if isinstance(rows, HostRows):
-        per_call = ROWS_PER_CALL // len(rows.pieces[0].weights)
+        per_call = _ROWS_PER_HOST_CALL // len(rows.pieces[0].weights)
     else:
         per_call = _ROWS_PER_FUSED_CALL // rows.blocks.weights.size
     size = int(np.clip(per_call, 1, _MOST_POINTS_PER_CALL))

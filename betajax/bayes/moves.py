@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betajax.bayes.chains import Noise, NoiseNeeds, Plan, Trace
-from betajax.bayes.modes import Modes
+from betajax.bayes.modes import Modes, logliks
 from betajax.bayes.prior_density import Prior, Scales
 from betajax.core.families import Family
 from betajax.core.likelihood import Likelihood
+from betajax.core.rows import HostRows
 from betajax.runtime.backend import choose, namespace, per_model
 from betajax.runtime.loops import scan, switch
 from betajax.solvers import proposals
@@ -46,6 +47,13 @@ class Setting(NamedTuple):
     leapfrog_steps: Any
 
 
+class EvaluatedJump(NamedTuple):
+    """Where a step's jump leads, worked out before the chains get to that step."""
+
+    destination: Any
+    loglik: Any
+
+
 class Data(NamedTuple):
     rows: Any
     prior: Prior
@@ -68,6 +76,14 @@ def _guide(data: Data, mode: Any, block: Any, variance: Any) -> Guide:
         return Guide(*(field[mode, block] for field in data.guides))
     masks = namespace(variance).asarray(block_masks(data.rows.sizes))
     return guide_at_mode(data.modes, data.prior, mode, masks[block], variance)
+
+
+def _jump_guides(data: Data, variance: Any) -> list[Guide]:
+    return [_guide(data, mode, len(data.rows.sizes), variance) for mode in range(len(data.modes.share))]
+
+
+def _proposal_noise(noise: Noise) -> proposals.Noise:
+    return proposals.Noise(noise.normal, namespace(noise.normal).exp(-noise.exponential[..., :UNIFORMS]))
 
 
 def _inverse_gamma(likelihood: Likelihood, point: Any, chi_square: Any) -> Proposal:
@@ -109,11 +125,12 @@ class BlockTransition(NamedTuple):
         prior = data.prior
         sizes = data.rows.sizes
         variance = self._variance(state)
-        numbers = proposals.Noise(noise.normal, namespace(point).exp(-noise.exponential[..., :UNIFORMS]))
+        numbers = _proposal_noise(noise)
 
         if move is Move.JUMP:
-            guides = [_guide(data, mode, len(sizes), variance) for mode in range(len(data.modes.share))]
-            return proposals.jump(point, guides, data.modes.share, numbers)
+            guides = _jump_guides(data, variance)
+            destination = proposals.jump_destination(guides, data.modes.share, numbers)
+            return proposals.jump(point, destination, guides, data.modes.share)
         if move is Move.INVERSE_GAMMA:
             return _inverse_gamma(likelihood, point, 2 * noise.gamma[..., -1])
         if move is Move.EXACT_NORMAL:
@@ -133,19 +150,37 @@ class BlockTransition(NamedTuple):
 
         return proposals.hamiltonian(point, guide, gradient_at, setting.step_size, setting.leapfrog_steps, numbers)
 
-    def _metropolis(
+    def _jumps_in_advance(self, data: Data, plan: Plan, noise: Noise) -> EvaluatedJump | None:
+        """Under a normal prior, jumps do not depend on the chains, so the host evaluates a segment's all at once."""
+        if self.has_shrinkage or not isinstance(data.rows, HostRows):
+            return None
+        is_jump = plan.settings.branch == self.moves.index(Move.JUMP)
+        if not is_jump.any():
+            return None
+        destinations = proposals.jump_destination(_jump_guides(data, 1.0), data.modes.share, _proposal_noise(noise))
+        found = np.full(destinations.shape[:-1], np.nan)
+        points = np.concatenate(destinations[is_jump])
+        found[is_jump] = logliks(self.family, data.rows, points).reshape(-1, found.shape[1])
+        return EvaluatedJump(destinations, found)
+
+    def _propose_and_evaluate(
         self, likelihood: Likelihood, data: Data, state: State, setting: Setting, noise: Noise
-    ) -> tuple[State, Any]:
+    ) -> tuple[Proposal, Any]:
         """All proposals share this one evaluation of the likelihood, so a fused program compiles it once."""
         branches = [
             functools.partial(self._propose, move, likelihood, data, state, setting, noise)
             for move in self.moves
             if move is not Move.PRIOR_SCALES
         ]
-        proposed, log_ratio = switch(setting.branch, branches)
-        loglik = likelihood.value(proposed)
+        proposal = switch(setting.branch, branches)
+        return proposal, likelihood.value(proposal.point)
+
+    def _accept_or_reject(
+        self, prior: Prior, state: State, proposal: Proposal, loglik: Any, noise: Noise
+    ) -> tuple[State, Any]:
+        proposed, log_ratio = proposal
         variance = self._variance(state)
-        prior_gain = data.prior.log_density(proposed, variance) - data.prior.log_density(state.point, variance)
+        prior_gain = prior.log_density(proposed, variance) - prior.log_density(state.point, variance)
         log_acceptance = loglik - state.loglik + prior_gain + log_ratio
         accepted = namespace(loglik).isfinite(loglik) & (log_acceptance > -noise.exponential[..., UNIFORMS])
         point = choose(accepted, proposed, state.point)
@@ -159,14 +194,24 @@ class BlockTransition(NamedTuple):
             scales = data.prior.draw_scales(current.point, current.scales, numbers.normal, numbers.exponential, gamma)
             return current._replace(scales=scales), namespace(current.point).ones(current.point.shape[:-1], bool)
 
-        def step(current: State, inputs: tuple[Setting, Noise]) -> tuple[State, Trace]:
-            setting, numbers = inputs
-            metropolis = functools.partial(self._metropolis, likelihood, data, current, setting, numbers)
+        def metropolis(
+            current: State, setting: Setting, numbers: Noise, jump: EvaluatedJump | None
+        ) -> tuple[State, Any]:
+            if jump is not None and self.moves[setting.branch] is Move.JUMP:
+                proposal = proposals.jump(current.point, jump.destination, _jump_guides(data, 1.0), data.modes.share)
+                loglik = jump.loglik
+            else:
+                proposal, loglik = self._propose_and_evaluate(likelihood, data, current, setting, numbers)
+            return self._accept_or_reject(data.prior, current, proposal, loglik, numbers)
+
+        def step(current: State, inputs: tuple[Setting, Noise, EvaluatedJump | None]) -> tuple[State, Trace]:
+            setting, numbers, _ = inputs
             if self.has_shrinkage:
                 draws_scales = (setting.branch == self.moves.index(Move.PRIOR_SCALES)).astype(np.int32)
-                following, accepted = switch(draws_scales, [metropolis, lambda: draw_scales(current, numbers)])
+                branches = [lambda: metropolis(current, *inputs), lambda: draw_scales(current, numbers)]
+                following, accepted = switch(draws_scales, branches)
             else:
-                following, accepted = metropolis()
+                following, accepted = metropolis(current, *inputs)
             return following, Trace(following.point, accepted)
 
-        return scan(step, state, (plan.settings, noise), plan.steps)
+        return scan(step, state, (plan.settings, noise, self._jumps_in_advance(data, plan, noise)), plan.steps)

@@ -100,23 +100,25 @@ def independence(point: Any, guide: Guide, noise: Noise) -> Proposal:
     return Proposal(guide.moved(point, new - old), _log_heavy_tailed(old, size) - _log_heavy_tailed(new, size))
 
 
-def jump(point: Any, guides: Sequence[Guide], shares: Any, noise: Noise) -> Proposal:
-    """Draw all parameters afresh, from a mixture that has a heavy-tailed part at each mode."""
-    xp = namespace(point)
+def jump_destination(guides: Sequence[Guide], shares: Any, noise: Noise) -> Any:
+    """Draw all parameters from a mixture that has a heavy-tailed part at each mode."""
     position = _heavy_tailed(noise)
     proposed = vector_times(position + guides[0].origin, guides[0].root)
     for mode, guide in enumerate(guides[1:], start=1):
         is_chosen = noise.uniform[..., 3] > shares[:mode].sum()
         proposed = choose(is_chosen, vector_times(position + guide.origin, guide.root), proposed)
+    return proposed
 
-    def log_density(at: Any) -> Any:
-        parts = [_log_heavy_tailed(guide.position(at), point.shape[-1]) for guide in guides]
-        if len(guides) == 1:
-            return parts[0]
-        weighted = [part + xp.log(shares[mode]) - guides[mode].log_volume for mode, part in enumerate(parts)]
-        return functools.reduce(xp.logaddexp, weighted)
 
-    return Proposal(proposed, log_density(point) - log_density(proposed))
+def jump(point: Any, destination: Any, guides: Sequence[Guide], shares: Any) -> Proposal:
+    """Propose a point that `jump_destination` drew. That draw does not depend on where the chain is."""
+    xp = namespace(point)
+    ends = xp.array([point, destination])
+    parts = [_log_heavy_tailed(guide.position(ends), point.shape[-1]) for guide in guides]
+    if len(guides) > 1:
+        parts = [part + xp.log(shares[mode]) - guides[mode].log_volume for mode, part in enumerate(parts)]
+    log_densities = functools.reduce(xp.logaddexp, parts)
+    return Proposal(destination, log_densities[0] - log_densities[1])
 
 
 def hamiltonian(
