@@ -18,7 +18,14 @@ class _Prior:
 
 @dataclass(frozen=True)
 class Normal(_Prior):
-    """N(mean, scale²) on each coefficient as you see it."""
+    """A normal prior on each coefficient as you see it, intercepts included.
+
+    scale: the standard deviation.
+    mean: the mean.
+
+    Example:
+        model.sample(prior={"mean": {"snr": bj.Normal(0.05, mean=0.1)}})
+    """
 
     scale: float = 1.0
     mean: float = 0.0
@@ -31,21 +38,39 @@ class Normal(_Prior):
 
 @dataclass(frozen=True)
 class Laplace(_Prior):
-    """A density proportional to exp(-|coefficient| / scale), on each coefficient as you see it."""
+    """A Laplace prior on each coefficient as you see it, intercepts included.
+
+    scale: the density is proportional to exp(-|coefficient| / scale).
+
+    Example:
+        model.sample(prior={"mean": bj.Laplace(0.5)})
+    """
 
     scale: float = 1.0
 
 
 @dataclass(frozen=True)
 class ARD(_Prior):
-    """Each slope, per standard deviation of its predictor, has a variance of its own, ~ InvGamma(½, scale²/2)."""
+    """Automatic relevance determination gives each slope, per standard deviation of its predictor, its own variance.
+
+    scale: each variance is distributed as InvGamma(½, scale²/2).
+
+    Example:
+        model.sample(prior=bj.ARD(0.1))
+    """
 
     scale: float = 0.1
 
 
 @dataclass(frozen=True)
 class Horseshoe(_Prior):
-    """The horseshoe on slopes per standard deviation. A submodel's global scale is half-Cauchy with this scale."""
+    """The horseshoe shrinks small slopes and leaves large ones. It takes each per standard deviation of its predictor.
+
+    scale: each submodel's global scale is half-Cauchy with this scale.
+
+    Example:
+        model.sample(prior={"mean": bj.Horseshoe()})
+    """
 
     scale: float = 1.0
 

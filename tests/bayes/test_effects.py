@@ -80,12 +80,12 @@ def test_a_beta_model_matches_quadrature_over_its_effects(formula, row_effects, 
         np.linspace(-1.5, 2.3, 96),
         np.linspace(1.6, 4.4, 29),
         np.arange(0.02, 3, 0.04),
-        np.linspace(-3, 7, 501) if in_precision else np.linspace(-3, 4, 351),
+        np.linspace(-4, 8, 601) if in_precision else np.linspace(-3, 4, 351),
         indexing="ij",
         sparse=True,
     )
     centre = log_precision if in_precision else intercept
-    effect_density = softmax(-0.5 * ((predictor - centre) / sd) ** 2, axis=-1)
+    effect_density = np.exp(-0.5 * ((predictor - centre) / sd) ** 2) / sd
     mu = expit(intercept if in_precision else predictor)
     phi = np.exp(predictor if in_precision else log_precision)
     log_mass = -(intercept**2) / 2 - ((log_precision - 3) / 0.3) ** 2 / 2 - sd**2 / 2

@@ -1,4 +1,4 @@
-"""The sampler against posteriors that quadrature or conjugacy gives. test_routes.py holds the fused route to the host's."""
+"""The sampler and the approximations against posteriors that quadrature or conjugacy gives."""
 
 import functools
 
@@ -21,6 +21,7 @@ SLOPES = np.linspace(-7, 9, 321)
 
 @pytest.fixture(autouse=True)
 def on_the_host():
+    """Nothing has to compile there, and test_routes.py holds the fused route to the same draws."""
     with taking_route("host"):
         yield
 
@@ -131,7 +132,8 @@ def test_variational_bayes_maximises_the_bound_on_a_skewed_posterior(method):
         loglik = -6 * mean[2] - squares * np.exp(2 * cov[2, 2] - 2 * mean[2]) / 2
         return -(loglik - (mean @ mean + np.trace(cov)) / 18 + entries[3:6].sum())
 
-    best = optimize.minimize(loss, np.zeros(9 if method == "variational" else 6)).x
+    size = 9 if method == "variational" else 6
+    best = optimize.minimize(loss, np.zeros(size), bounds=[(-2, 2)] * size, tol=1e-12).x
     model = bj.Model("y ~ x", {"y": Y, "x": X}, family="logit-normal")
     means, deviations = moments_of_draws(model.approximate(method, prior=bj.Normal(3.0), draws=100_000).params)
     assert_allclose(means, best[:3], atol=0.005)
@@ -158,7 +160,8 @@ def test_each_mode_gets_its_mass(case):
     )
     side = np.sign(laws[1].loc[1])
     for proposal in ("auto", "random-walk", "independence"):
-        posterior = model.sample(prior=bj.Normal(10.0), proposal=proposal, chains=64, draws=2000)
+        with taking_route("fused"):
+            posterior = model.sample(prior=bj.Normal(10.0), proposal=proposal, draws=4000)
         assert np.mean(side * posterior.draws["mean"][..., 1] > 0) == pytest.approx(
             weights @ (side * points[:, 1] > 0), rel=0.15
         )
