@@ -18,11 +18,11 @@ from betajax.core.families import Family
 from betajax.core.likelihood import Evaluation, Likelihood, split
 from betajax.core.row_kernel import row_derivatives, traced_row_derivatives
 from betajax.core.rows import Block, HostRows, Rows
-from betajax.runtime.backend import cholesky, namespace, solve_triangular
+from betajax.runtime.backend import cholesky, namespace
 from betajax.runtime.compilation import Program
 
 _NODES_PER_PREDICTOR = 7
-_MOST_EVALUATIONS = 500
+_MOST_EVALUATIONS = 2000
 _USUAL_EVALUATIONS = 8
 _SHORTEST_FRACTION = 1e-6
 _TOLERANCE = 1e-12  # This is a decrement, which is twice the gain in the bound that a step expects.
@@ -104,7 +104,7 @@ def _expectation(target: Target, evaluations: int) -> Callable[[Gaussian], Evalu
 
 def _covariance_root(precision: np.ndarray) -> np.ndarray:
     """The result holds NaN if the precision is not positive definite."""
-    return solve_triangular(cholesky(precision), np.eye(len(precision))).T
+    return np.linalg.inv(cholesky(precision)).T
 
 
 def laplace_gaussian(mean: np.ndarray, precision: np.ndarray) -> Gaussian:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betajax.runtime.backend import cholesky, choose, dot, namespace, per_model, solve_triangular, vector_times
+from betajax.runtime.backend import cholesky, choose, dot, namespace, on_host, per_model, solve_triangular, vector_times
 from betajax.runtime.loops import repeat
 
 UNIFORMS = 4  # A proposal takes this many uniform numbers.
@@ -47,7 +47,8 @@ class Guide(NamedTuple):
         """Make the guide whose log-density is linear_term·θ - ½ θᵀ precision θ, up to a constant."""
         xp = namespace(precision, mask)
         factor = cholesky(precision * mask * mask[:, None] + xp.diag(1 - mask))
-        root = solve_triangular(factor, xp.diag(mask))
+        # On the host, LAPACK's triangular solver wakes its threads for even the smallest matrix.
+        root = np.linalg.inv(factor) * mask if on_host(factor) else solve_triangular(factor, xp.diag(mask))
         log_volume = -xp.log(factor.diagonal(axis1=-2, axis2=-1)).sum(axis=-1)
         return cls(root, precision @ root.mT, vector_times(linear_term, root.mT), mask, log_volume)
 

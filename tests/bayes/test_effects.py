@@ -7,6 +7,7 @@ from scipy import stats
 from scipy.special import expit, softmax
 
 import betajax as bj
+from betajax.bayes import effect_sampler
 from betajax.runtime.routes import taking_route
 from tests import simulated
 from tests.bayes.exact import assert_moments, moments, moments_of_draws
@@ -22,8 +23,9 @@ def moments_of_sds(posterior):
     return posterior.variance_components()[["mean", "sd"]].to_numpy().T
 
 
-def test_crossed_effects_match_the_exact_normal_posterior(tmp_path):
+def test_crossed_effects_match_the_exact_normal_posterior(tmp_path, monkeypatch):
     """Given its three standard deviations a normal model is conjugate, so a grid over those is exact."""
+    monkeypatch.setattr(effect_sampler, "_MOST_KEPT_STATES", 30_000)
     frame = simulated.grouped(60).assign(y=lambda t: 4 * t["y"], a=lambda t: t["a"] % 5, b=lambda t: t["b"] % 4)
     model = bj.Model("y ~ x + (1 | a) + (1 | b)", frame, family="gaussian")
     posterior = model.sample(prior=dict.fromkeys(["mean", "scale", "random"], bj.Normal(1.0)), chains=64, draws=400)
@@ -48,9 +50,7 @@ def test_crossed_effects_match_the_exact_normal_posterior(tmp_path):
     assert_moments(moments_of_draws(posterior.params[..., :2]), (centres[:2], deviations[:2]))
     assert_moments(moments_of_draws(posterior.params[..., 2:]), moments(mass, [np.log(sigma)]))
     assert_moments(moments_of_sds(posterior), moments(mass, sds.T))
-    effects = posterior.effects["mean"]["a"].to_numpy().T
-    assert_allclose(effects[0], centres[2:7], atol=0.03)
-    assert_allclose(effects[1], deviations[2:7], rtol=0.07)  # Only about 2,000 states are kept.
+    assert_moments(posterior.effects["mean"]["a"].to_numpy().T, (centres[2:7], deviations[2:7]))
     assert_allclose(posterior.predict(), design @ (mass @ means), atol=0.03)
     assert posterior.predict({"x": [0], "a": [None], "b": [None]}).item() == pytest.approx(mass @ means[:, 0], abs=0.03)
     assert np.isfinite(posterior.loo().elpd)
