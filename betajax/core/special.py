@@ -61,9 +61,11 @@ def _reciprocal_by_newton(x: Array) -> Array:
     unit = np.ones((), x.dtype)
     origin = 2 * int(unit.view(bits.dtype)) - int(_GUESS_OFFSET * 2 ** np.finfo(x.dtype).nmant)
     guess = lax.bitcast_convert_type(lax.sub(np.asarray(origin, bits.dtype), bits), x.dtype)
+    error = lax.sub(unit, lax.mul(x, guess))
     for _ in range(3 if x.dtype.itemsize == 8 else 2):
-        guess = lax.mul(guess, lax.sub(unit + unit, lax.mul(x, guess)))
-    # The last step is written as a correction, which rounds better.
+        guess = lax.add(guess, lax.mul(guess, error))
+        error = lax.mul(error, error)  # The processor can square the error while it updates the guess.
+    # The last step measures the error afresh, which removes the rounding of the earlier ones.
     return lax.add(guess, lax.mul(guess, lax.sub(unit, lax.mul(x, guess))))
 
 
