@@ -91,10 +91,10 @@ def stacked(items: list[State]) -> State:
 
 
 @functools.cache
-def _lapack() -> Any:
-    from scipy.linalg import lapack
+def _linalg() -> Any:
+    import scipy.linalg
 
-    return lapack
+    return scipy.linalg
 
 
 def cholesky(matrix: Any) -> Any:
@@ -104,7 +104,7 @@ def cholesky(matrix: Any) -> Any:
     if matrix.ndim == 2:
         if not matrix.size:
             return matrix
-        factor, failed = _lapack().dpotrf(matrix, lower=True)
+        factor, failed = _linalg().lapack.dpotrf(matrix, lower=True)
         return np.full(matrix.shape, np.nan) if failed else factor
     # NumPy's own routine would refuse all models if one of them failed.
     factor = np.zeros(matrix.shape)
@@ -123,8 +123,10 @@ def solve_triangular(factor: Any, right: Any, *, transposed: bool = False) -> An
     if factor.ndim == 2:
         if not factor.size:
             return right
-        solution, singular = _lapack().dtrtrs(factor, right, lower=True, trans=transposed)
-        return np.full(right.shape, np.nan) if singular else solution
+        if np.count_nonzero(factor.diagonal()) < len(factor):
+            return np.full(right.shape, np.nan)
+        # With several columns, OpenBLAS's dtrtrs starts threads however small the system is. That takes milliseconds.
+        return _linalg().blas.dtrsm(1.0, factor, right, lower=True, trans_a=transposed)
     size = factor.shape[-1]
     system = factor.swapaxes(-1, -2) if transposed else factor
     solution = np.zeros((*factor.shape[:-1], right.shape[-1]))
