@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from betajax.bayes.priors import ARD, Horseshoe, Laplace, Normal
 from betajax.errors import DataError, FitError
+from betajax.runtime.version import VERSION
 
 if TYPE_CHECKING:
     from betajax.batch.batch import Batch
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from betajax.studies.compare import compare
     from betajax.studies.evaluate import evaluate
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = [
     "ARD",
     "Batch",

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import ArrayLike
 
-from betajax import __version__
 from betajax.batch import building
 from betajax.batch.checkpoint import open_checkpoint
 from betajax.batch.executors import DaskExecutor, Executor, LocalExecutor
@@ -36,6 +35,7 @@ from betajax.fitting.search import choose_method
 from betajax.io.files import PathLike
 from betajax.io.options import DecimalMark
 from betajax.messages.wording import counted
+from betajax.runtime.version import VERSION
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -251,7 +251,7 @@ class Batch:
         with contextlib.closing(executor), contextlib.ExitStack() as stack:
             planner = Planner(problems, job, variants, count, seed, executor.platform)
             options = {
-                "betajax version": __version__,
+                "betajax version": VERSION,
                 "fitting options": repr((job, count, seed)),
                 "likelihood-ratio tests": repr([sorted(variant) for variant in variants]),
                 "kind of device": repr(planner.models_per_task),
