@@ -2,7 +2,6 @@ import os
 import tempfile
 
 import hypothesis
-import jax
 
 import betajax as bj
 
@@ -13,10 +12,6 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
     _CACHE = tempfile.TemporaryDirectory(prefix="betajax-tests-")
     os.environ["BETAJAX_CACHE"] = os.environ.get("BETAJAX_TEST_CACHE", _CACHE.name)
 bj.enable_compilation_cache()
-
-# Compiling is most of the suite's time, and XLA's older code generator halves it.
-if jax.__version_info__ < (0, 11):
-    os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 hypothesis.settings.load_profile("seeded")

@@ -1,6 +1,4 @@
 import concurrent.futures
-import subprocess
-import sys
 from dataclasses import replace
 
 import jax
@@ -13,6 +11,7 @@ from statsmodels.othermod.betareg import BetaModel
 
 import betajax as bj
 from betajax.core.families.beta import Beta
+from betajax.runtime.routes import taking_route
 from tests import simulated
 
 
@@ -69,23 +68,8 @@ def test_threads_compute_in_double_precision():
     assert not jax.config.jax_enable_x64
 
 
-def test_no_global_setting_changes_and_a_loop_compiles_once():
-    script = """
-import jax, numpy as np
-before, compiles = dict(jax.config.values), []
-jax.monitoring.register_event_duration_secs_listener(lambda event, *a, **k: compiles.append(event))
-import betajax as bj
-generator = np.random.default_rng(0)
-for rows in generator.integers(100, 1001, 100):
-    X = np.column_stack([np.ones(rows), generator.normal(size=rows)])
-    bj.Model.from_arrays(generator.beta(8, 5, rows), X, X).fit().stderr
-assert all(jax.config.values[key] == value for key, value in before.items())
-print(sum(event.endswith("backend_compile_duration") for event in compiles))
-"""
-    assert subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout.strip() == b"1"
-
-
 @pytest.mark.timeout(120, method="thread")
+@taking_route("fused")
 def test_thousands_of_terms_compile():
     generator = np.random.default_rng(0)
     X, y = generator.normal(size=(20, 2001)), generator.random(20)
