@@ -63,12 +63,7 @@ class Response:
 
     def has_density(self, unit: Any) -> Any:
         """Whether the likelihood there is a density, and not a probability."""
-        inside = (unit > 0) & (unit < 1)
-        return (
-            inside & False
-            if self.support is Support.DISCRETE
-            else inside | (self.support is not Support.CLOSED_INTERVAL)
-        )
+        return self.support.is_density_at(unit)
 
     def log_jacobian(self, unit: Any) -> Any:
         """What takes each log-likelihood to the user's units. A probability has no units."""

@@ -89,9 +89,10 @@ def test_a_cache_that_others_can_write_is_not_used(tmp_path):
     assert bj.enable_compilation_cache(tmp_path / "data.csv" / "below") is None
 
 
-def test_bench_reports_times_memory_and_peers(betajax, monkeypatch):
-    monkeypatch.delenv("XLA_FLAGS", raising=False)  # the code generator that users get
-    Path("suite.toml").write_text('[[case]]\nmean_terms = 3\nseconds = 0.01\npeers = ["statsmodels"]\ntarget = 3')
+def test_bench_reports_times_memory_and_peers(betajax):
+    Path("suite.toml").write_text(
+        '[[case]]\nmean_terms = 3\nseconds = 0.01\nwarm_up = 0\npeers = ["statsmodels"]\ntarget = 3'
+    )
     status, out, _ = betajax("bench", "suite.toml", "--output", "result.json")
     (case,) = json.loads(Path("result.json").read_text())["cases"]
     assert (status, case["correct"], case["compilations"], case["device"]) == (0, True, 1, "cpu")

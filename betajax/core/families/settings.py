@@ -21,6 +21,14 @@ class Support(enum.Enum):
     REAL_LINE = enum.auto()  # a density anywhere, though within the bounds if the user gives them
     DISCRETE = enum.auto()  # a probability at every value, from one bound to the other
 
+    def is_density_at(self, y: Any) -> Any:
+        """Return whether the likelihood at y is a density, which depends on the units, and not a probability."""
+        inside = (y > 0) & (y < 1)
+        if self is Support.CLOSED_INTERVAL:
+            return inside
+        # The answer is the same everywhere. Combining it with `inside` gives it the shape and array type of y.
+        return inside & False if self is Support.DISCRETE else inside | True
+
 
 class Role(enum.Enum):
     """What a linear predictor does. A family has one location and at most one spread."""
@@ -108,14 +116,7 @@ class FamilySettings(ABC):
         return (y >= 0) & (y <= 1)
 
     def is_density_at(self, y: Any) -> Any:
-        """Return whether the likelihood at y is a density, which depends on the units, and not a probability."""
-        inside = (y > 0) & (y < 1)
-        if self.support is Support.CLOSED_INTERVAL:
-            return inside
-        # The answer is the same everywhere. Combining it with `inside` gives it the shape and array type of y.
-        if self.support is Support.DISCRETE:
-            return inside & False
-        return inside | True
+        return self.support.is_density_at(y)
 
     @property
     def spread_link(self) -> PositiveLink:
