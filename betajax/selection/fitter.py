@@ -47,7 +47,7 @@ def no_maximum() -> FitError:
     )
 
 
-class Problems(NamedTuple):
+class L1Problems(NamedTuple):
     """What defines some fits, apart from their budgets. Each array has a leading axis of fits."""
 
     training_set: np.ndarray  # an index into the fitter's sets of row weights
@@ -57,7 +57,7 @@ class Problems(NamedTuple):
 
 
 class Fitter:
-    """Solves `Problems`. Points are coefficients of the columns as standardised on all rows.
+    """Solves `L1Problems`. Points are coefficients of the columns as standardised on all rows.
 
     Standardising them again on a fold's training rows would only move the intercepts, which no budget counts, and
     rescale the slopes. So each fold has its own standard deviations as penalties instead, and all share one design.
@@ -85,17 +85,17 @@ class Fitter:
     def _tolerance_of(self, standard_errors: float) -> float:
         return standard_errors**2 / self.data.columns.shape[1]
 
-    def roughly(self, problems: Problems, standard_errors: float) -> Problems:
+    def roughly(self, problems: L1Problems, standard_errors: float) -> L1Problems:
         """The same problems, to be solved to within about this many standard errors."""
         return problems._replace(tolerance=np.full(len(problems.tolerance), self._tolerance_of(standard_errors)))
 
-    def plain_problems(self) -> Problems:
+    def plain_problems(self) -> L1Problems:
         """One for each training set, with a budget per standard deviation. The last set is solved precisely."""
         deviations = np.array([column_moments(self.data.columns.T, shares).deviations for shares in self.shares])
         varies = deviations > _LEAST_DEVIATION
         tolerances = np.full(len(self.shares), self._tolerance_of(FOLD_ERROR))
         tolerances[-1] = _PRECISE
-        return Problems(
+        return L1Problems(
             training_set=np.arange(len(self.shares)),
             penalties=np.where(varies, deviations, 1.0) * self.data.is_penalised,
             free=varies | self.data.is_intercept,
@@ -103,7 +103,7 @@ class Fitter:
         )
 
     def solve(
-        self, problems: Problems, budgets: np.ndarray, starts: np.ndarray, progress: Progress = no_progress
+        self, problems: L1Problems, budgets: np.ndarray, starts: np.ndarray, progress: Progress = no_progress
     ) -> Maxima:
         """Each problem's maximum within its budgets, which are (fits, submodels). Neighbours should be alike."""
         count = len(starts)
@@ -127,7 +127,7 @@ class Fitter:
         edges = np.linspace(0, count, math.ceil(count / most) + 1).astype(int)
         return [slice(first, last) for first, last in itertools.pairwise(edges)]
 
-    def _solve_together(self, problems: Problems, budgets: np.ndarray, starts: np.ndarray) -> Maxima:
+    def _solve_together(self, problems: L1Problems, budgets: np.ndarray, starts: np.ndarray) -> Maxima:
         balls = Balls.of(problems.penalties[:, None] * self.data.members, budgets, problems.free)
         columns: np.ndarray = np.any(balls.free, axis=0)
         rows = on_columns(self.data.rows, columns)

@@ -5,7 +5,7 @@ A path is one problem under rising budgets. Arrays here are (steps, paths, ...).
 
 import numpy as np
 
-from betajax.selection.fitter import Fitter, Problems, Progress, no_progress
+from betajax.selection.fitter import Fitter, L1Problems, Progress, no_progress
 from betajax.solvers.projected import Maxima, some_models
 
 _STRIDE = 5  # steps between the knots, which are the budgets that are solved one after another
@@ -21,7 +21,7 @@ def _unsolved(fitter: Fitter, budgets: np.ndarray) -> Maxima:
 
 def walk_up(
     fitter: Fitter,
-    problems: Problems,
+    problems: L1Problems,
     budgets: np.ndarray,
     most_terms: np.ndarray | float = np.inf,
     progress: Progress = no_progress,
@@ -45,7 +45,7 @@ def walk_up(
 
 def _improve(
     fitter: Fitter,
-    problems: Problems,
+    problems: L1Problems,
     budgets: np.ndarray,
     path: Maxima,
     cells: tuple[np.ndarray, np.ndarray],
@@ -74,7 +74,7 @@ def _may_jump(fitter: Fitter) -> bool:
     return not (fitter.family.has_one_peak and fitter.data.rows.has_constant_spread)
 
 
-def _trace_knots(fitter: Fitter, problems: Problems, budgets: np.ndarray) -> Maxima:
+def _trace_knots(fitter: Fitter, problems: L1Problems, budgets: np.ndarray) -> Maxima:
     """A rough path. If it may jump, it is traced from both ends."""
     problems = fitter.roughly(problems, _KNOT_ERROR)
     path = walk_up(fitter, problems, budgets)
@@ -85,7 +85,7 @@ def _trace_knots(fitter: Fitter, problems: Problems, budgets: np.ndarray) -> Max
     return path
 
 
-def trace_paths(fitter: Fitter, problems: Problems, budgets: np.ndarray, progress: Progress) -> Maxima:
+def trace_paths(fitter: Fitter, problems: L1Problems, budgets: np.ndarray, progress: Progress) -> Maxima:
     """Each path's fit at every step. Only the first submodel's budget may change along a path.
 
     A few steps, the knots, are solved in turn. Then all steps are solved at once, from between the nearest knots.
@@ -114,13 +114,13 @@ def trace_paths(fitter: Fitter, problems: Problems, budgets: np.ndarray, progres
     return path
 
 
-def without_budget(problems: Problems, points: np.ndarray) -> Problems:
+def without_budget(problems: L1Problems, points: np.ndarray) -> L1Problems:
     """The problems of fitting the terms that each point uses, with no penalty."""
     in_use = (points != 0) | (problems.penalties == 0)
     return problems._replace(penalties=np.zeros(points.shape), free=problems.free & in_use)
 
 
-def refit_paths(fitter: Fitter, problems: Problems, path: Maxima, progress: Progress) -> Maxima:
+def refit_paths(fitter: Fitter, problems: L1Problems, path: Maxima, progress: Progress) -> Maxima:
     """Fit each step's terms again without the budget. Steps with the same terms and training rows share one fit."""
     steps, paths = np.nonzero(path.value > -np.inf)
     refits = without_budget(some_models(problems, paths), path.point[steps, paths])

@@ -3,7 +3,7 @@
 import numpy as np
 
 from betajax.data.scales import natural_scale
-from betajax.selection.fitter import FOLD_ERROR, Fitter, Problems, Progress, no_maximum
+from betajax.selection.fitter import FOLD_ERROR, Fitter, L1Problems, Progress, no_maximum
 from betajax.selection.path import walk_up
 from betajax.solvers.projected import some_models
 
@@ -30,7 +30,7 @@ def pilot_budgets(fitter: Fitter) -> np.ndarray:
     return units * np.minimum(_FIRST_BUDGET * growth[:, None], ceilings)
 
 
-def pilot_sizes(fitter: Fitter, problems: Problems, progress: Progress) -> np.ndarray:
+def pilot_sizes(fitter: Fitter, problems: L1Problems, progress: Progress) -> np.ndarray:
     """The absolute penalised coefficients of each problem's least restricted fit.
 
     That is maximum likelihood or, with many terms, the first fit to use more than one term per five rows.
@@ -55,7 +55,7 @@ def pilot_sizes(fitter: Fitter, problems: Problems, progress: Progress) -> np.nd
     return np.abs(points) * fitter.data.is_penalised
 
 
-def with_adaptive_weights(problems: Problems, pilots: np.ndarray) -> Problems:
+def with_adaptive_weights(problems: L1Problems, pilots: np.ndarray) -> L1Problems:
     """Each term's penalty becomes 1 over its pilot. A term that the pilot left out stays out."""
     penalties = np.divide(1, pilots, out=problems.penalties.copy(), where=pilots > 0)
     return problems._replace(penalties=penalties, free=problems.free & ((pilots > 0) | (problems.penalties == 0)))

@@ -84,10 +84,10 @@ class Expansion(Protocol):
 
 
 # (which models, their points, the blend of the curvature from expected (0) to observed (1)) to the objective there
-Objective = Callable[[np.ndarray, np.ndarray, np.ndarray], Expansion]
+Objectives = Callable[[np.ndarray, np.ndarray, np.ndarray], Expansion]
 
 
-class Ascent(NamedTuple):
+class Ascents(NamedTuple):
     """The last accepted points, and the steps to try from them."""
 
     point: np.ndarray
@@ -111,7 +111,7 @@ class Step(NamedTuple):
 
 
 class Solver(NamedTuple):
-    direction: Callable[[Ascent, np.ndarray, Expansion, Balls], Step]  # from the last state and a new point
+    direction: Callable[[Ascents, np.ndarray, Expansion, Balls], Step]  # from the last state and a new point
     memory: int  # a step must beat only the worst of this many recent values
     observed: float  # the blend of the curvature that the direction prefers
     most_evaluations: int
@@ -125,7 +125,7 @@ class Maxima(NamedTuple):
     evaluations: np.ndarray
 
 
-def _advance(solver: Solver, state: Ascent, trial: np.ndarray, found: Expansion, balls: Balls) -> Ascent:
+def _advance(solver: Solver, state: Ascents, trial: np.ndarray, found: Expansion, balls: Balls) -> Ascents:
     """Accept or reject each trial point, given the objective there, and choose the next one."""
     step = solver.direction(state, trial, found, balls)
     has_direction = np.isfinite(step.squared_length)
@@ -134,7 +134,7 @@ def _advance(solver: Solver, state: Ascent, trial: np.ndarray, found: Expansion,
     accepted = np.isfinite(found.value) & improves & (has_direction | (state.observed > 0))
 
     values = np.concatenate([state.values[:, 1:], found.value[:, None]], axis=1)
-    onward = Ascent(
+    onward = Ascents(
         point=trial,
         gradient=found.gradient,
         values=np.where(values > -np.inf, values, found.value[:, None]),
@@ -154,15 +154,15 @@ def _advance(solver: Solver, state: Ascent, trial: np.ndarray, found: Expansion,
         observed=choose(has_direction, onward.observed, np.maximum(state.observed - _BLEND_STEP, 0.0)),
     )
     shorter = state._replace(fraction=state.fraction * shrinkage(found.value - state.values[:, -1], expected))
-    return Ascent(*[choose(accepted, new, old) for new, old in zip(onward, shorter, strict=True)])
+    return Ascents(*[choose(accepted, new, old) for new, old in zip(onward, shorter, strict=True)])
 
 
-def ascend(solver: Solver, objective: Objective, starts: np.ndarray, balls: Balls, tolerances: np.ndarray) -> Maxima:
+def ascend(solver: Solver, objective: Objectives, starts: np.ndarray, balls: Balls, tolerances: np.ndarray) -> Maxima:
     """Take each start to a maximum within its balls. A model leaves the loop once its error is within its tolerance."""
     count = len(starts)
     starts = balls.project(starts)
     maxima = Maxima(starts.copy(), np.full(count, -np.inf), np.zeros(count, int))
-    state = Ascent(
+    state = Ascents(
         point=starts,
         gradient=np.zeros(starts.shape),
         values=np.full((count, solver.memory), -np.inf),

@@ -3,10 +3,10 @@
 import numpy as np
 
 from betajax.runtime.backend import dot
-from betajax.solvers.projected import Ascent, Balls, Expansion, Solver, Step
+from betajax.solvers.projected import Ascents, Balls, Expansion, Solver, Step
 
 _LENGTH_LIMITS = (1e-8, 1e8)
-_CORRELATION_MARGIN = 100  # the maximum can be further away than a gradient step, by about this factor in the square
+_CORRELATION_MARGIN = 10  # the maximum can be further away than a gradient step, by about this factor in the square
 _DISAGREEMENT = 0.3  # the short step length is taken when it is less than this share of the long one
 
 
@@ -19,7 +19,7 @@ def _step_length(moved: np.ndarray, gradient_drop: np.ndarray, metric: np.ndarra
     return np.where(curvature > 0, np.clip(length, *_LENGTH_LIMITS), 1.0)
 
 
-def _direction(last: Ascent, point: np.ndarray, found: Expansion, balls: Balls) -> Step:
+def _direction(last: Ascents, point: np.ndarray, found: Expansion, balls: Balls) -> Step:
     metric = found.metric()
     length = _step_length(point - last.point, (last.gradient - found.gradient) * balls.free, metric)
     target = balls.project(point + length[:, None] * found.gradient / metric)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betajax.runtime.backend import dot, vector_times
-from betajax.solvers.projected import Ascent, Balls, Expansion, Solver, Step, some_models
+from betajax.solvers.projected import Ascents, Balls, Expansion, Solver, Step, some_models
 
 _RIDGE = 1e-10
 _PINNING = 1e40  # this many times its own curvature holds a coordinate at zero, to far below rounding
@@ -143,7 +143,7 @@ def _working_set(points: np.ndarray, gradient: np.ndarray, balls: Balls) -> tupl
     return (candidates | (balls.free & ~at_zero)).any(axis=0), is_complete
 
 
-def _direction(last: Ascent, points: np.ndarray, found: Expansion, balls: Balls) -> Step:
+def _direction(last: Ascents, points: np.ndarray, found: Expansion, balls: Balls) -> Step:
     columns, is_complete = _working_set(points, found.gradient, balls)
     if not columns.any():
         return Step(points, *np.zeros((3, len(points))))
