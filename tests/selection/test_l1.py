@@ -173,7 +173,7 @@ def test_scaling_and_weights_are_learnt_inside_each_fold():
 
 
 def test_groups_stay_together():
-    dataset = bj.Model(FORMULA, FRAME.assign(listener=FRAME.index // 10)).dataset
+    dataset = bj.Model(FORMULA, FRAME.assign(listener=FRAME.index // 10))._dataset
     folds = assign_folds(dataset, 4, "listener", seed=0).codes.reshape(20, 10)
     assert (folds == folds[:, :1]).all()
     assert np.bincount(folds[:, 0]).tolist() == [5] * 4
