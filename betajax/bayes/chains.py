@@ -63,8 +63,9 @@ class Plan(NamedTuple):
 class Trace(NamedTuple):
     """What the chains did in a segment. Each array is shaped (steps, chains, ...)."""
 
-    draws: Any
+    params: Any
     accepted: Any  # This is the share of each of a step's moves that was accepted.
+    effects: Any = None  # These are the levels of each grouped random effect.
 
 
 class Transition(Hashable, Protocol):
@@ -140,9 +141,8 @@ class Chains(ABC):
     def _most_fused_chains(self) -> int:
         return _MOST_FUSED_CHAINS
 
-    def _keep(self, draws: Any) -> np.ndarray:
-        """Return the parameters among a segment's draws, as (iterations, chains, parameters)."""
-        return draws
+    def _keep(self, trace: Trace) -> None:  # noqa: B027
+        """Store what is wanted of a segment after warm-up, besides its draws."""
 
     def _start(self, tuning: Tuning) -> None:
         self._tuning = tuning
@@ -186,8 +186,8 @@ class Chains(ABC):
         padded_plan = Plan(np.int32(plan.steps), *per_step)
         return jax.tree.map(np.asarray, _fused_segment(self._transition, data, padded_plan, states, noise))
 
-    def _segment(self, iterations: int) -> Any:
-        """Advance all chains, and return the draws with which each iteration ended."""
+    def _segment(self, iterations: int) -> Trace:
+        """Advance all chains, and return the trace of each iteration's last step."""
         plan = self._plan(iterations)
         chains = len(self._generators)
         size = self._group_size()
@@ -201,20 +201,23 @@ class Chains(ABC):
         np.add.at(self._tried, plan.moves, 1)
         self._iteration += iterations
         last_steps = slice(self._steps_per_iteration - 1, None, self._steps_per_iteration)
-        return jax.tree.map(operator.itemgetter(last_steps), trace.draws)
+        return jax.tree.map(operator.itemgetter(last_steps), trace)
 
-    def _in_segments(self, count: int, report: Report, kept: Callable[[Any], np.ndarray]) -> np.ndarray:
+    def _in_segments(self, count: int, report: Report, is_warming_up: bool) -> np.ndarray:
         longest = int(np.clip(self._segment_iterations(), 1, self._segment_capacity // self._steps_per_iteration))
         parts = []
         for done in range(0, count, longest):
             iterations = min(longest, count - done)
-            parts.append(kept(self._segment(iterations)).swapaxes(0, 1))
+            trace = self._segment(iterations)
+            parts.append(trace.params.swapaxes(0, 1))
+            if not is_warming_up:
+                self._keep(trace)
             report(iterations)
         return np.concatenate(parts, axis=1)
 
     def draw(self, count: int, report: Report) -> np.ndarray:
         """Return the next draws as (chains, count, parameters)."""
-        return self._in_segments(count, report, self._keep)
+        return self._in_segments(count, report, is_warming_up=False)
 
     def _rates(self) -> np.ndarray:
         """Return each move's acceptance rate since the last tuning, or NaN if it was not tried."""
@@ -223,7 +226,7 @@ class Chains(ABC):
 
     def _tune(self, iterations: int, gain: float, report: Report) -> tuple[np.ndarray, np.ndarray]:
         """Make some iterations, and adjust the step sizes by how they went. Return their draws and their rates."""
-        draws = self._in_segments(iterations, report, lambda drawn: jax.tree.leaves(drawn)[0])
+        draws = self._in_segments(iterations, report, is_warming_up=True)
         rates = self._rates()
         step_sizes, target_rates, largest_steps = self._tuning
         step_sizes = step_sizes * np.exp(gain * np.nan_to_num(rates - target_rates))

@@ -345,7 +345,8 @@ class SweepTransition(NamedTuple):
             state = _trade_off(state, pair, clusters, next(noises))
         if self.has_shrinkage:
             state = state._replace(scales=data.prior.draw_scales(state.point, state.scales, *next(noises)))
-        return Evaluated(state, rows), Trace(_draws_of(data, state), accepted)
+        params, levels = _draws_of(data, state)
+        return Evaluated(state, rows), Trace(params, accepted, levels)
 
     def advance(self, data: Data, plan: Plan, state: State, noise: Noise) -> tuple[State, Trace]:
         if not on_host(data.response):

@@ -2,12 +2,11 @@
 
 import itertools
 from collections.abc import Hashable
-from typing import Any
 
 import jax
 import numpy as np
 
-from betajax.bayes.chains import Chains, NoiseNeeds, Plan, Report, Tuning
+from betajax.bayes.chains import Chains, NoiseNeeds, Plan, Report, Trace, Tuning
 from betajax.bayes.effect_moves import Data, Effect, EffectPair, Setting, State, SweepTransition
 from betajax.bayes.prior_density import Kind, Prior
 from betajax.bayes.target import Target
@@ -159,17 +158,15 @@ class MixedSampler(Chains):
         while self._iteration < _WARMUP_SWEEPS:
             self._tune(self._segment_capacity, gain, report)
 
-    def _keep(self, draws: Any) -> np.ndarray:
+    def _keep(self, trace: Trace) -> None:
         """Whole states are large, so only an evenly spaced few are kept, for prediction."""
-        params, effects = draws
-        for sweep, by_chain in enumerate(params):
+        for sweep, by_chain in enumerate(trace.params):
             if self._sweeps_drawn % self._keep_every == 0:
-                self._kept.append((by_chain.copy(), [levels[sweep].copy() for levels in effects]))
+                self._kept.append((by_chain.copy(), [levels[sweep].copy() for levels in trace.effects]))
                 if len(self._kept) * len(by_chain) > self._most_kept and len(self._kept) > 1:
                     self._kept = self._kept[::2]
                     self._keep_every *= 2
             self._sweeps_drawn += 1
-        return params
 
     def states(self) -> tuple[np.ndarray, list[np.ndarray]]:
         """Return some draws of the parameters as rows, and the same draws of each grouped effect's levels."""

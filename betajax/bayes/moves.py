@@ -107,7 +107,7 @@ class BlockTransition(NamedTuple):
     def noise_needs(self, prior: Prior, total_weight: float) -> NoiseNeeds:
         """The prior's gamma numbers come first, and the inverse-gamma move's is last."""
         exponentials = UNIFORMS + 1
-        shapes = []
+        shapes: list[float] = []
         if self.has_shrinkage:
             exponentials = max(exponentials, prior.exponentials_needed())
             shapes.extend(prior.gamma_shapes())

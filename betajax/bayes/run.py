@@ -38,9 +38,7 @@ _NEGLIGIBLE_MASS = 0.01
 PosteriorOf = Callable[[np.ndarray], Posterior]  # It takes the sampler's draws.
 
 
-def _target(dataset: Dataset, prior: Any, chains: int, draws: int, seed: int, device: Any) -> Target:
-    if isinstance(device, list):
-        device = device[0].platform
+def _target(dataset: Dataset, prior: Any, chains: int, draws: int, seed: int, device: str) -> Target:
     require_choice("device", device, DEVICES)
     require_whole("number of chains", chains, least=1)
     require_whole("number of draws", draws, least=10)
@@ -49,7 +47,7 @@ def _target(dataset: Dataset, prior: Any, chains: int, draws: int, seed: int, de
     limits.require_within(limits.BAYESIAN_PARAMETERS, size, "The number of parameters", "Use fewer terms.")
     limits.require_within(limits.CHAINS, chains, "The number of chains", "Use fewer.")
     limits.require_within(limits.DRAW_CELLS, chains * draws * size, "Chains × draws × parameters", "Take fewer draws.")
-    return Target.of(dataset.schema.family, dataset.packed, resolve_prior(prior, dataset), device)
+    return Target(dataset.schema.family, dataset.packed, resolve_prior(prior, dataset), device)
 
 
 def _notes(dataset: Dataset, modes: Modes | None = None) -> tuple[str, ...]:
@@ -127,7 +125,7 @@ def sample(
     draws: int | None,
     proposal: str,
     seed: int,
-    device: Any,
+    device: str,
     progress: bool | None,
 ) -> Posterior:
     """Take that many draws in each chain. With None, double the draws until the diagnostics are good."""
@@ -172,7 +170,7 @@ def _gaussian(
     return found.gaussian
 
 
-def approximate(dataset: Dataset, method: str, prior: Any, draws: int, seed: int, device: Any) -> Posterior:
+def approximate(dataset: Dataset, method: str, prior: Any, draws: int, seed: int, device: str) -> Posterior:
     """Fit a Gaussian to the posterior, draw from it, and check it by the draws' importance ratios."""
     require_choice("approximation", method, APPROXIMATIONS)
     dataset.require_no_effects("A Gaussian approximation")

@@ -177,22 +177,26 @@ class Sampler(Chains):
             self._use_modes(expansion_at(self._target, mean) or self._modes)
 
     def warm_up(self, draws: int, report: Report) -> None:
-        # If the pilot finds the posterior almost normal, each draw will take one step.
-        is_exploring = self._proposal == "auto" and self._is_near_normal
-        pilot = _PILOT_ROUNDS * _PILOT_ITERATIONS
-        self.choose_route(pilot + (draws // self._steps_per_iteration if is_exploring else draws))
+        pilot_sets_schedule = self._proposal == "auto" and self._is_near_normal
+        if pilot_sets_schedule:
+            # The route is first chosen for the best case, in which each draw will take one step.
+            self.choose_route(_PILOT_ROUNDS * _PILOT_ITERATIONS + draws // self._steps_per_iteration)
+        else:
+            self.choose_route(_PILOT_ROUNDS * _PILOT_ITERATIONS + self._extra_rounds() * _EXTRA_ITERATIONS + draws)
         for _ in range(_PILOT_ROUNDS):
             _, rates = self._tune(_PILOT_ITERATIONS, 2.0, report)
-        if is_exploring:
+        if pilot_sets_schedule:
             self._use_schedule(rates[self._joint_number(Move.JUMP)])
             if self._steps_per_iteration > 1:
-                self.choose_route(draws)
-        if self._proposal == "random-walk" or not self._is_near_normal:
-            self._warm_up_further(report)
+                self.choose_route(self._extra_rounds() * _EXTRA_ITERATIONS + draws)
+        self._warm_up_further(report)
+
+    def _extra_rounds(self) -> int:
+        return _EXTRA_ROUNDS if self._proposal == "random-walk" or not self._is_near_normal else 0
 
     def _warm_up_further(self, report: Report) -> None:
         recent = []
-        for number in range(_EXTRA_ROUNDS):
+        for number in range(self._extra_rounds()):
             recent.append(self._tune(_EXTRA_ITERATIONS, 2.0 if number < _FINE_TUNING_FROM else 1.0, report)[0])
             if number in _RECENTRING_AFTER and len(self._modes.share) == 1 and not self._is_near_normal:
                 self._recentre(np.concatenate(recent, axis=1))

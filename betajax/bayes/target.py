@@ -6,7 +6,6 @@ import jax
 import numpy as np
 
 from betajax.bayes.prior_density import Prior
-from betajax.core.design import Dense, Indexed
 from betajax.core.families import Family
 from betajax.core.rows import HostRows, PackedRows, Rows, spread_rows
 from betajax.runtime.devices import is_one_cpu, local_devices
@@ -19,27 +18,13 @@ _HOST_SECONDS_PER_CELL = 3e-10
 _SMALL_COMPILE_SECONDS = 1.0
 
 
-def _with_dense_designs(data: PackedRows) -> PackedRows:
-    blocks = data.rows.blocks
-    designs = tuple(
-        Dense(data.layout.pack_matrix(design.columns.T.toarray())) if isinstance(design, Indexed) else design
-        for design in blocks.designs
-    )
-    return PackedRows.of(data.layout, blocks._replace(designs=designs))
-
-
 class Target(NamedTuple):
     """A posterior in whitened coordinates, with the name of the device that its fused programs may use."""
 
     family: Family
-    data: PackedRows
+    data: PackedRows  # Its designs are dense.
     prior: Prior
     device: str
-
-    @classmethod
-    def of(cls, family: Family, data: PackedRows, prior: Prior, device: str) -> "Target":
-        """Every estimator here needs a dense covariance, so the designs are made dense too."""
-        return cls(family, _with_dense_designs(data), prior, device)
 
     @property
     def total_weight(self) -> float:
