@@ -7,6 +7,7 @@ import numpy as np
 
 from betajax.bayes import priors
 from betajax.bayes.prior_density import Kind, Prior
+from betajax.core.likelihood import split
 from betajax.data.dataset import Dataset
 from betajax.data.names import terms_behind
 from betajax.data.scales import natural_scale
@@ -59,9 +60,8 @@ def _standardising(dataset: Dataset, index: int) -> tuple[np.ndarray, np.ndarray
     return matrix, is_intercept
 
 
-def _of_submodel(given: Any, dataset: Dataset, index: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return one submodel's part of the matrix, the location and the kinds, for the user's coefficients."""
-    chosen = _per_column(given, dataset, index)
+def _of_predictor(chosen: np.ndarray, dataset: Dataset, index: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return one predictor's part of the matrix, the location and the kinds, given the prior of each of its columns."""
     standardising, is_intercept = _standardising(dataset, index)
     centre, unit = natural_scale(dataset, index)
     matrix = np.zeros((len(chosen), len(chosen)))
@@ -90,7 +90,10 @@ def resolve_prior(given: Any, dataset: Dataset) -> Prior:
     if isinstance(given, Mapping):
         for submodel in given:
             require_choice("submodel", submodel, known)
-    parts = [_of_submodel(given, dataset, index) for index in range(len(schema.terms))]
+    # Users see several predictors, such as cutpoints, as one submodel.
+    chosen = [prior for index in range(len(schema.terms)) for prior in _per_column(given, dataset, index)]
+    by_predictor = split(np.array(chosen, object), schema.sizes)
+    parts = [_of_predictor(columns, dataset, index) for index, columns in enumerate(by_predictor)]
     matrices, locations, kinds = zip(*parts, strict=True)
     kind = np.concatenate(kinds)
     in_submodel = np.repeat(np.eye(len(schema.sizes)), schema.sizes, axis=1)
