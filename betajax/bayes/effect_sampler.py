@@ -73,7 +73,7 @@ class MixedSampler(Chains):
     """Its draws are the coefficients of `MixedData`, and then the standard deviations on their predictors' scales."""
 
     _transition: SweepTransition
-    _compile_seconds = 5.0
+    _compile_seconds = 3.0
 
     def __init__(
         self, target: Target, mixed: MixedData, sd_scale: float | None, modes: np.ndarray, chains: int, seed: int
