@@ -12,9 +12,10 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from betajax.core.families import FamilyName, Link, PrecisionLink, make_family
+from betajax.core.families import make_family
 from betajax.core.incomplete_beta import log_incomplete_beta
 from betajax.core.likelihood import split
+from betajax.data.options import FamilyName, LinkName, PrecisionLinkName
 from betajax.errors import DataError
 from betajax.fitting import differentiable
 from betajax.runtime.compilation import standard_promotion
@@ -38,8 +39,8 @@ def log_likelihood(
     y: ArrayLike,
     *predictors: ArrayLike,
     family: FamilyName = "beta",
-    link: Link | None = None,
-    precision_link: PrecisionLink = "log",
+    link: LinkName | None = None,
+    precision_link: PrecisionLinkName = "log",
 ) -> Array:
     """Each row's log-likelihood, given its linear predictors.
 
@@ -88,8 +89,8 @@ def fit(
     weights: ArrayLike | None = None,
     *,
     family: FamilyName = "beta",
-    link: Link | None = None,
-    precision_link: PrecisionLink = "log",
+    link: LinkName | None = None,
+    precision_link: PrecisionLinkName = "log",
     masses: tuple[bool, bool] = (True, True),
 ) -> Estimate:
     """Maximum likelihood, differentiable in y, X, Z and the weights by the implicit function theorem.

@@ -201,7 +201,6 @@ class Model:
         if len(exempt) and l1_budget is None:
             raise DataError("`exempt` names terms outside an L1 budget, but no budget was given.")
         dataset = self._dataset_for(optimizer, device, l1_budget, constraints)
-        search = checked_search(dataset, starts, optimizer, rank, COVARIANCES[cov], seed, device)
         if sandwich:
             dataset.require_no_effects("A sandwich")
         if bias is not None:
@@ -209,6 +208,7 @@ class Model:
 
             require_choice("bias", bias, ("correct", "reduce"))
             require_bias_formula(dataset)
+        search = checked_search(dataset, starts, optimizer, rank, COVARIANCES[cov], seed, device)
 
         with blas_threads_for(0 if dataset.schema.effects else sum(dataset.schema.sizes)):
             if l1_budget is not None:

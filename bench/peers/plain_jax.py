@@ -16,7 +16,8 @@ FAMILIES = ("beta",)
 
 def _loss(coef: jax.Array, y: jax.Array, X: jax.Array, Z: jax.Array) -> jax.Array:
     mu, phi = jax.nn.sigmoid(X @ coef[: X.shape[1]]), jnp.exp(Z @ coef[X.shape[1] :])
-    a, b = mu * phi, (1 - mu) * phi
+    a = mu * phi
+    b = (1 - mu) * phi
     return -jnp.mean(gammaln(phi) - gammaln(a) - gammaln(b) + (a - 1) * jnp.log(y) + (b - 1) * jnp.log1p(-y))
 
 

@@ -17,7 +17,8 @@ def trace(y: np.ndarray, features: np.ndarray, budgets: np.ndarray) -> list[floa
 
     def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
         mu, phi = expit(point[0] + X @ (point[2 : 2 + terms] - point[2 + terms :])), np.exp(point[1])
-        a, b = mu * phi, (1 - mu) * phi
+        a = mu * phi
+        b = (1 - mu) * phi
         loglik = gammaln(phi) - gammaln(a) - gammaln(b) + (a - 1) * log_y + (b - 1) * log_complement
         in_a, in_b = log_y - digamma(a), log_complement - digamma(b)
         in_mean, in_precision = a * (1 - mu) * (in_a - in_b), a * in_a + b * in_b + phi * digamma(phi)

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, Literal
 from numpy.typing import ArrayLike
 
 from betajax.batch import building
+from betajax.batch.sources import ModelSource, SharedRows
+from betajax.batch.answers import Job, unflatten
 from betajax.batch.checkpoint import open_checkpoint
 from betajax.batch.executors import DaskExecutor, Executor, LocalExecutor
-from betajax.batch.kernel import Job, unflatten
-from betajax.batch.problems import Problems, SharedRows
 from betajax.batch.result import BatchResult
 from betajax.batch.running import run_tasks
 from betajax.batch.samples import Aligned, Orientation
@@ -87,14 +87,14 @@ class Batch:
         skip_rows: int | Sequence[int] = (),
     ) -> None:
         matching = building.Matching(samples, id_column, by_position)
-        self.problems: Problems = building.many_responses(
+        self._source: ModelSource = building.many_responses(
             responses, formula, table, Specification.among(locals()), matching
         )
 
     @classmethod
-    def _of(cls, problems: Problems) -> "Batch":
+    def _of(cls, source: ModelSource) -> "Batch":
         batch = cls.__new__(cls)
-        batch.problems = problems
+        batch._source = source
         return batch
 
     @classmethod
@@ -204,7 +204,7 @@ class Batch:
         return cls._of(building.many_weights(formula, table, Specification.among(locals()), building.Matching("rows")))
 
     def __len__(self) -> int:
-        return len(self.problems.names)
+        return len(self._source.names)
 
     def fit(
         self,
@@ -228,7 +228,7 @@ class Batch:
         lr_test: also refit without each of those terms, for likelihood-ratio tests.
         asymptotic: use plain z and chi-squared tests, which are not corrected for the sample size.
         starts, optimizer, cov, rank, seed: as for `Model.fit`.
-        device: "cpu", "gpu", or "auto", which takes the GPUs if there are any.
+        device: "cpu", "gpu", or "auto", which takes the GPUs for a batch that is large enough to gain from them.
         client: a Dask `Client` to run the chunks on.
         checkpoint: a folder for finished chunks. The same call then resumes a run that was stopped.
         progress: whether to show a bar. By default, it appears in a terminal or a notebook.
@@ -236,20 +236,20 @@ class Batch:
         Example:
             batch.fit(test="case", lr_test=True).save("sites.csv")
         """
-        problems = self.problems
-        require_fit_options(problems.family, optimizer, cov, rank, seed)
-        columns = [(submodel, name) for submodel, names in problems.columns.items() for name in names]
+        source = self._source
+        require_fit_options(source.family, optimizer, cov, rank, seed)
+        columns = [(submodel, name) for submodel, names in source.columns.items() for name in names]
         count = count_starts(starts, len(columns))
-        terms = problems.family.shown(problems.columns)
-        tested = find_terms(test, name_terms(terms, [matrix.owners for matrix in problems.designs.matrices]))
+        terms = source.family.terms_by_submodel(source.columns)
+        tested = find_terms(test, name_terms(terms, [matrix.owners for matrix in source.designs.matrices]))
         if lr_test and not tested:
             raise DataError("A likelihood-ratio test needs the terms to test: pass test=[...] (--test).")
         variants = [set(), *({columns[column] for column in term.columns} for term in tested if lr_test)]
-        job = Job(choose_method(problems.family, optimizer), rank, cov == "observed")
+        job = Job(choose_method(source.family, optimizer), rank, cov == "observed")
 
         executor: Executor = LocalExecutor(device) if client is None else DaskExecutor(client, device)
         with contextlib.closing(executor), contextlib.ExitStack() as stack:
-            planner = Planner(problems, job, variants, count, seed, executor.platform)
+            planner = Planner(source, job, variants, count, seed, executor.choose_platform)
             options = {
                 "betajax version": VERSION,
                 "fitting options": repr((job, count, seed)),
@@ -258,25 +258,25 @@ class Batch:
             }
             store = None
             if checkpoint is not None:
-                store = stack.enter_context(open_checkpoint(checkpoint, problems.identity() | options))
+                store = stack.enter_context(open_checkpoint(checkpoint, source.identity() | options))
             whole, resumed = run_tasks(planner, executor, store, progress)
 
-        estimates = unflatten(whole.estimates)
-        jacobian = estimates.weight * math.log(problems.bounds.width)
-        estimates.loglik[:] -= jacobian
+        answers = unflatten(whole.answers)
+        jacobian = answers.weight * math.log(source.bounds.width)
+        answers.loglik[:] -= jacobian
         reduced = whole.reduced - jacobian[:, None]
-        return BatchResult(
-            problems.names, terms, self._facts(resumed), estimates, tested, reduced, whole.notes, asymptotic
-        )
+        return BatchResult(source.names, terms, self._facts(resumed), answers, tested, reduced, whole.notes, asymptotic)
 
     def _facts(self, resumed: int) -> dict[str, str]:
-        problems = self.problems
-        rows = f"{len(problems.designs.positions):,}"
-        if problems.dropped_rows:
-            rows += f"; {counted(problems.dropped_rows, 'row')} with missing values dropped"
-        facts = {"Family": problems.family.name, "Formula": problems.formula, "Rows": rows}
-        if isinstance(problems, SharedRows):
-            matrices = (problems.responses, problems.weights)
+        source = self._source
+        rows = f"{len(source.designs.positions):,}"
+        if source.dropped_rows:
+            rows += f"; {counted(source.dropped_rows, 'row')} with missing values dropped"
+        facts = {"Family": source.family.name, "Formula": source.formula, "Rows": rows}
+        if isinstance(source, SharedRows):
+            matrices = (source.responses, source.weights)
             facts["Samples"] = next(matrix.how for matrix in matrices if isinstance(matrix, Aligned))
+        left_out = [name for matrix in source.designs.matrices for name in matrix.left_out]
+        facts["Left out"] = f"{', '.join(left_out)}, which other columns span" if left_out else None
         facts["Resumed"] = f"{counted(resumed, 'model')} from the checkpoint" if resumed else None
         return {label: value for label, value in facts.items() if value}

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from betajax.batch.answers import Job, unflatten
 from betajax.batch.executors import LocalExecutor
-from betajax.batch.kernel import Job, unflatten
-from betajax.batch.problems import Designs, SharedRows
 from betajax.batch.result import STATUS_WORDS
 from betajax.batch.running import run_tasks
+from betajax.batch.sources import Designs, SharedRows
 from betajax.batch.status import Verdict
 from betajax.batch.tasks import Planner
 from betajax.data.response import Bounds
@@ -65,14 +65,16 @@ def bootstrap(
     matrices = [matrix.as_dense()._replace(groups={}) for matrix in dataset.matrices()]
     designs = Designs.from_matrices(matrices, np.ones(rows, bool))
     clusters = np.arange(rows) if cluster is None else cluster_codes(dataset, cluster)
-    problems = Resampled(
+    source = Resampled(
         family, Bounds(), False, None, designs, 0, dataset.response, dataset.weights, clusters, replicates, seed
     )
     job = Job(choose_method(family, "auto"), "mass", observed=True, tests=False)
     with contextlib.closing(LocalExecutor(device)) as executor:
-        whole, _ = run_tasks(Planner(problems, job, [set()], None, seed, executor.platform), executor, None, progress)
-    estimates = unflatten(whole.estimates)
-    verdicts = estimates.verdict[estimates.verdict != Verdict.OK].astype(int)
+        whole, _ = run_tasks(
+            Planner(source, job, [set()], None, seed, executor.choose_platform), executor, None, progress
+        )
+    answers = unflatten(whole.answers)
+    verdicts = answers.verdict[answers.verdict != Verdict.OK].astype(int)
     if len(verdicts) > _MOST_FAILURES * replicates:
         cause = STATUS_WORDS[Verdict(int(np.bincount(verdicts).argmax()))].partition(";")[0]
         raise FitError(
@@ -80,5 +82,5 @@ def bootstrap(
             f"'{cause}'. Merge rare levels, or use table()."
         )
     index = full_index(fitted.schema)
-    draws = pd.DataFrame(estimates.params[estimates.verdict == Verdict.OK], columns=index)
+    draws = pd.DataFrame(answers.params[answers.verdict == Verdict.OK], columns=index)
     return Bootstrap(pd.Series(fitted.params, index), draws, len(verdicts))

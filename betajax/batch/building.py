@@ -1,4 +1,4 @@
-"""From what users pass to `Batch` to its problems."""
+"""From what users pass to `Batch` to its source."""
 
 import fnmatch
 import os
@@ -10,8 +10,8 @@ import pandas as pd
 
 from betajax.batch.labelled import LabelledMatrix
 from betajax.batch.matrices import as_labelled
-from betajax.batch.problems import Designs, Grouped, SharedRows
 from betajax.batch.samples import Aligned, Samples, align
+from betajax.batch.sources import Designs, Grouped, SharedRows
 from betajax.core.families import Family, Support
 from betajax.data import arrays
 from betajax.data.encoding import numbers_of
@@ -106,7 +106,7 @@ def _kept(weights: np.ndarray | None, designs: Designs) -> np.ndarray:
 def _common(
     given: Specification, formula: str | None, designs: Designs, dropped: int
 ) -> tuple[Family, Bounds, bool, str | None, Designs, int]:
-    """The fields that every kind of `Problems` has."""
+    """The fields that every kind of `ModelSource` has."""
     if given.row_effects:
         raise DataError("A batch takes no random effects. Fit each model by itself.")
     if given.squeeze:

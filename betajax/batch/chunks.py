@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from betajax.batch.kernel import WIDEST_BLOCK, Job, ModelArrays, fit_chunk, fit_models
+from betajax.batch.answers import WIDEST_BLOCK, Job, ModelArrays, fit_chunk, fit_models
 from betajax.core.design import Dense, Shared
 from betajax.fitting.starts import Plan
 from betajax.runtime.routes import Route

@@ -23,7 +23,7 @@ Tag = TypeVar("Tag")
 class Executor(Protocol):
     slots: int  # how many tasks run at once
 
-    def platform(self, repays_gpu: bool) -> str:
+    def choose_platform(self, repays_gpu: bool) -> str:
         """Choose the devices for a batch, before its first chunk is submitted. Return "cpu" or "gpu"."""
 
     def submit(self, chunks: Sequence[Chunk]) -> Any:
@@ -50,7 +50,7 @@ class LocalExecutor:
         self._free: queue.SimpleQueue[jax.Device] = queue.SimpleQueue()
         self._pool: concurrent.futures.ThreadPoolExecutor | None = None
 
-    def platform(self, repays_gpu: bool) -> str:
+    def choose_platform(self, repays_gpu: bool) -> str:
         devices = local_devices(_device_for(self._device, repays_gpu))
         platform = devices[0].platform
         self.slots = max(core_count(), len(devices)) if platform == "cpu" else 2 * len(devices)
@@ -101,7 +101,7 @@ class DaskExecutor:
         self._futures: set[Any] = set()
         self.slots = max(sum(client.nthreads().values()), 1)
 
-    def platform(self, repays_gpu: bool) -> str:
+    def choose_platform(self, repays_gpu: bool) -> str:
         self._device = _device_for(self._device, repays_gpu)
         return self._client.submit(_platform_of_worker, self._device, pure=False).result()
 

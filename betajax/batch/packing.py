@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from betajax.batch.answers import ModelArrays
 from betajax.batch.chunks import padded
-from betajax.batch.kernel import ModelArrays
 from betajax.core.design import Constant, Dense, Design
 from betajax.data.encoding import Matrix
 from betajax.data.whitening import whiten

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from betajax.batch.kernel import Estimates
+from betajax.batch.answers import Answers
 from betajax.batch.status import Verdict
 from betajax.core.likelihood import split
 from betajax.core.small_sample import Correction
@@ -42,11 +42,11 @@ class BatchResult:
 
     names: pd.Index
     terms: Mapping[str, tuple[str, ...]]
-    facts: Mapping[str, str]
-    estimates: Estimates  # with log-likelihoods in the user's units
-    tested: Sequence[Term]
-    reduced: np.ndarray  # the log-likelihood without each tested term, if asked for
-    notes: np.ndarray
+    _facts: Mapping[str, str]
+    _answers: Answers  # with log-likelihoods in the user's units
+    _tested: Sequence[Term]
+    _reduced: np.ndarray  # the log-likelihood without each tested term, if asked for
+    _notes: np.ndarray
     asymptotic: bool
 
     def _by_submodel(self, values: np.ndarray) -> dict[str, pd.DataFrame]:
@@ -59,50 +59,50 @@ class BatchResult:
     @cached_property
     def coef(self) -> dict[str, pd.DataFrame]:
         """The estimates by submodel, with a column per coefficient."""
-        return self._by_submodel(self.estimates.params)
+        return self._by_submodel(self._answers.params)
 
     @cached_property
     def stderr(self) -> dict[str, pd.DataFrame]:
         """The standard errors, shaped like `coef`."""
-        return self._by_submodel(self.estimates.stderr)
+        return self._by_submodel(self._answers.stderr)
 
     @cached_property
     def loglik(self) -> pd.Series:
         """Each model's log-likelihood, in the response's own units."""
-        return pd.Series(self.estimates.loglik, self.names, name="loglik")
+        return pd.Series(self._answers.loglik, self.names, name="loglik")
 
     @cached_property
     def converged(self) -> pd.Series:
         """Whether each model has an estimate."""
-        return pd.Series(self.estimates.verdict == Verdict.OK, self.names, name="converged")
+        return pd.Series(self._answers.verdict == Verdict.OK, self.names, name="converged")
 
     @cached_property
     def status(self) -> pd.Series:
         """'ok', or in words why there is no estimate and what to do."""
         words = np.array([STATUS_WORDS[verdict] for verdict in Verdict], object)
-        return pd.Series(words[self.estimates.verdict.astype(int)], self.names, object, name="status")
+        return pd.Series(words[self._answers.verdict.astype(int)], self.names, object, name="status")
 
     def counts(self) -> dict[str, int]:
         """How many models have each status."""
-        totals = np.bincount(self.estimates.verdict.astype(int), minlength=len(Verdict))
+        totals = np.bincount(self._answers.verdict.astype(int), minlength=len(Verdict))
         return {STATUS_WORDS[verdict]: int(totals[verdict]) for verdict in Verdict if totals[verdict]}
 
     def _correction(self, columns: Sequence[int]) -> Correction:
         if self.asymptotic:
             return no_correction(len(columns))
         return Correction(
-            *(field[:, columns] for field in (self.estimates.bias, self.estimates.inflation, self.estimates.df))
+            *(field[:, columns] for field in (self._answers.bias, self._answers.inflation, self._answers.df))
         )
 
     def _p_values(self, columns: Sequence[int]) -> np.ndarray:
-        params = self.estimates.params[:, columns]
-        stderr = self.estimates.stderr[:, columns]
+        params = self._answers.params[:, columns]
+        stderr = self._answers.stderr[:, columns]
         return pvalues.wald_test(params, stderr, self._correction(columns))[1]
 
     @cached_property
     def pvalues(self) -> dict[str, pd.DataFrame]:
         """The Wald tests' p-values, shaped like `coef`."""
-        return self._by_submodel(self._p_values(range(self.estimates.params.shape[1])))
+        return self._by_submodel(self._p_values(range(self._answers.params.shape[1])))
 
     @cached_property
     def qvalues(self) -> dict[str, pd.DataFrame]:
@@ -110,10 +110,10 @@ class BatchResult:
         return {submodel: frame.apply(pvalues.q_values, raw=True) for submodel, frame in self.pvalues.items()}
 
     def _likelihood_ratios(self) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
-        for tested, reduced in zip(self.tested, self.reduced.T, strict=False):
-            present = ~np.isnan(self.estimates.params[:, tested.columns])
+        for tested, reduced in zip(self._tested, self._reduced.T, strict=False):
+            present = ~np.isnan(self._answers.params[:, tested.columns])
             correction = None if self.asymptotic else self._correction(tested.columns)
-            test = pvalues.likelihood_ratio_test(self.estimates.loglik, reduced, present.sum(axis=1), correction)
+            test = pvalues.likelihood_ratio_test(self._answers.loglik, reduced, present.sum(axis=1), correction)
             yield f"{tested.submodel}.{tested.name}", test | {"q": pvalues.q_values(test["p"])}
 
     @cached_property
@@ -122,24 +122,24 @@ class BatchResult:
         return {name: pd.DataFrame(test, self.names) for name, test in self._likelihood_ratios()}
 
     def _columns(self) -> dict[str, np.ndarray]:
-        estimates = self.estimates
+        answers = self._answers
         columns = {
             "status": self.status.to_numpy(),
-            "rows": estimates.rows.astype(int),
-            "loglik": estimates.loglik,
-            "maxima": np.nan_to_num(estimates.maxima).astype(int),
+            "rows": answers.rows.astype(int),
+            "loglik": answers.loglik,
+            "maxima": np.nan_to_num(answers.maxima).astype(int),
         }
         every = [(submodel, name) for submodel, names in self.terms.items() for name in names]
-        chosen = {column for tested in self.tested for column in tested.columns}
+        chosen = {column for tested in self._tested for column in tested.columns}
         for column, (submodel, name) in enumerate(every):
             label = f"{submodel}.{name}"
-            columns |= {label: estimates.params[:, column], f"{label}.stderr": estimates.stderr[:, column]}
+            columns |= {label: answers.params[:, column], f"{label}.stderr": answers.stderr[:, column]}
             if column in chosen or (not chosen and name != "Intercept"):
                 p_values = self._p_values([column])[:, 0]
                 columns |= {f"{label}.p": p_values, f"{label}.q": pvalues.q_values(p_values)}
         for label, test in self._likelihood_ratios():
             columns |= {f"{label}.lr_{key}": values for key, values in test.items()}
-        return columns | {"note": self.notes}
+        return columns | {"note": self._notes}
 
     def table(self) -> pd.DataFrame:
         """Everything, with one row per model. The tested terms, or else all but the intercepts, have p and q."""
@@ -162,13 +162,13 @@ class BatchResult:
         """How the samples were matched, and how many models have each status."""
         rows = [[status, f"{count:,}"] for status, count in self.counts().items()]
         notes = []
-        if several := int(np.sum(self.estimates.maxima > 1)):
+        if several := int(np.sum(self._answers.maxima > 1)):
             notes.append(f"{counted(several, 'model')} with several local maxima: see the column 'maxima'.")
-        if noted := int(np.sum(self.notes != "")):
+        if noted := int(np.sum(self._notes != "")):
             notes.append(f"{counted(noted, 'model')} with a remark in the column 'note'.")
         return Summary.of(
             f"Batch of {counted(len(self.names), 'model')}",
-            self.facts,
+            self._facts,
             [Section("Status", ["", "models"], rows)],
             notes,
         )

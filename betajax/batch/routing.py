@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from betajax.batch.kernel import Job
-from betajax.batch.problems import Grouped, ModelSource
+from betajax.batch.answers import Job
+from betajax.batch.sources import Grouped, ModelSource
 from betajax.runtime.routes import Route, fusing_pays
 
 # From whether the batch is large enough to repay a GPU, to the platform that will run it: "cpu" or "gpu".

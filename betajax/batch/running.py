@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from betajax.batch.answers import no_answers
 from betajax.batch.checkpoint import Checkpoint
 from betajax.batch.chunks import Chunk
 from betajax.batch.executors import Executor, run_chunks
-from betajax.batch.kernel import no_answers
 from betajax.batch.tasks import Planner, Task
 from betajax.messages.progress import progress_bar
 
@@ -45,7 +45,7 @@ def run_tasks(
             if task.chunks:
                 task.absorb(executor.result(executor.submit(task.chunks)))
             task.shared = None
-            arrays = {"estimates": task.estimates, "reduced": task.reduced, "notes": task.notes}
+            arrays = {"answers": task.answers, "reduced": task.reduced, "notes": task.notes}
             if checkpoint is not None:
                 checkpoint.save(task.index, arrays | {"notes": task.notes.astype(str)})
             keep(task.index, arrays)

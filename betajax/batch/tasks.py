@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from betajax.batch.answers import SCALAR_FIELDS, Answers, Job, ModelArrays, no_answers, unflatten
 from betajax.batch.chunks import Chunk, common_row_capacity, model_capacity, row_capacity
-from betajax.batch.kernel import SCALAR_FIELDS, Answers, Job, ModelArrays, no_answers, unflatten
 from betajax.batch.packing import CONSTANT, Dropped, PackedDesign, pack_design, with_own_designs, with_shared_design
-from betajax.batch.problems import Grouped, Member, ModelSource, SharedRows
 from betajax.batch.routing import PlatformChoice, host_seconds, needs_fused_route, place
+from betajax.batch.sources import Grouped, Member, ModelSource, SharedRows
 from betajax.batch.status import Verdict, screen
 from betajax.core.families import Family
 from betajax.data.arrays import constant_value
@@ -57,7 +57,7 @@ class Task:
     """Consecutive models: the chunks to fit, and the results so far. A checkpoint stores one task per file."""
 
     index: int
-    estimates: np.ndarray  # each model's flattened `Answers`
+    answers: np.ndarray  # each model's flattened `Answers`
     reduced: np.ndarray  # the log-likelihood without each tested term
     notes: np.ndarray
     chunks: list[Chunk] = field(default_factory=list)
@@ -79,7 +79,7 @@ class Task:
                 verdicts[fits] = answers.verdict
                 heights[fits] = answers.height
                 if target.variant == _FULL_MODEL:
-                    unflatten(self.estimates).verdict[target.models] = answers.verdict
+                    unflatten(self.answers).verdict[target.models] = answers.verdict
             self._keep(target, answers, accepted)
         self.chunks = []
         self.targets = []
@@ -90,8 +90,8 @@ class Task:
             self.reduced[models, target.variant - 1] = answers.loglik[accepted]
             return
         if target.is_limit:
-            self.estimates[models] = np.nan  # the limit lacks a parameter of the fit that it replaces
-        kept = unflatten(self.estimates)
+            self.answers[models] = np.nan  # the limit lacks a parameter of the fit that it replaces
+        kept = unflatten(self.answers)
         for into, values in zip(kept[:SCALAR_FIELDS], answers[:SCALAR_FIELDS], strict=True):
             into[models] = values[accepted]
         model, parameter = np.nonzero((target.columns >= 0) & accepted[:, None])
@@ -105,14 +105,14 @@ def _families_to_fit(family: Family, responses: np.ndarray) -> Iterator[tuple[Fa
 
     As in a single fit, a family depends on the bounds that the response reaches. The limit comes last.
     """
-    if family.limit is None and family.settled(False, False) == family.settled(True, True):
+    if family.limit is None and family.for_bounds_reached(False, False) == family.for_bounds_reached(True, True):
         yield family, False, np.ones(len(responses), bool)
         return
     reaches_low = (responses == 0).any(axis=1)
     reaches_high = (responses == 1).any(axis=1)
     needed: dict[Family, np.ndarray] = {}
     for low, high in sorted(set(zip(reaches_low.tolist(), reaches_high.tolist(), strict=True))):
-        own = family.settled(low, high)
+        own = family.for_bounds_reached(low, high)
         needed[own] = needed.get(own, False) | ((reaches_low == low) & (reaches_high == high))
     for own, needs_it in needed.items():
         yield own, False, needs_it
@@ -177,7 +177,7 @@ class Planner:
     def retry_alone(self, task: Task) -> None:
         """Give a design of their own to the models whose rows do not span the shared one, as a single fit would."""
         if task.shared is not None:
-            models = np.flatnonzero(unflatten(task.estimates).verdict == Verdict.COLLINEAR)
+            models = np.flatnonzero(unflatten(task.answers).verdict == Verdict.COLLINEAR)
             # Building these designs takes longer than fitting them, so another program would not pay.
             self._add_members(task, models.tolist(), "fused" if needs_fused_route(self._job) else "host")
 
@@ -193,7 +193,7 @@ class Planner:
 
     def _add_shared(self, task: Task, responses: np.ndarray, weights: np.ndarray) -> None:
         count, rows = responses.shape
-        answers = unflatten(task.estimates)
+        answers = unflatten(task.answers)
         answers.rows[:] = rows - np.count_nonzero(np.isnan(responses), axis=1)
         answers.verdict[:] = screen(self.source.family, responses, self.source.bounds_given)
         # With too few rows for the whole design, a model may still have enough for the levels that it has.
@@ -220,7 +220,7 @@ class Planner:
         return Member(rows, responses[model, rows], np.broadcast_to(weights, responses.shape)[model, rows])
 
     def _add_members(self, task: Task, models: Iterable[int], route: Route) -> None:
-        answers = unflatten(task.estimates)
+        answers = unflatten(task.answers)
         members = {model: self._member(task, model) for model in models}
         by_shape: dict[_Shape, dict[int, list[PackedDesign]]] = defaultdict(dict)
         for model, member in members.items():
@@ -271,15 +271,17 @@ class Planner:
                 fits[_Shape(family, is_limit, sizes, rows)] = variants
         except DataError as error:
             return Verdict.BAD_DESIGN, str(error), {}
-        return Verdict.OK, self._note_on_baselines(matrices), fits
+        return Verdict.OK, self._note_on_design(matrices), fits
 
     def _padded_size(self, submodel: str, matrix: Matrix) -> int:
         power_of_two = 1 << (len(matrix.names) - 1).bit_length()
         return min(self._sizes[submodel], max(_TERMS_ALWAYS_PADDED, power_of_two))
 
-    def _note_on_baselines(self, matrices: Mapping[str, Matrix]) -> str:
+    def _note_on_design(self, matrices: Mapping[str, Matrix]) -> str:
         notes = set()
         for submodel, matrix in matrices.items():
+            for name in set(matrix.left_out) - set(self._matrices[submodel].left_out):
+                notes.add(f"'{name}' is left out, as other columns span it.")
             for factor, groups in matrix.groups.items():
                 baseline = self._matrices[submodel].groups[factor].levels[0]
                 if groups.levels[0] != baseline:

@@ -7,7 +7,8 @@ import numpy as np
 
 from betajax.bayes.prior_density import Prior
 from betajax.core.families import Family
-from betajax.core.rows import HostRows, PackedRows, Rows, spread_rows
+from betajax.core.packing import PackedRows, spread_rows
+from betajax.core.rows import HostRows, Rows
 from betajax.runtime.devices import is_one_cpu, local_devices
 from betajax.runtime.routes import fusing_pays
 

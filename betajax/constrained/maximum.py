@@ -8,7 +8,8 @@ import numpy as np
 from betajax.core import matrices
 from betajax.core.families import Family
 from betajax.core.likelihood import Evaluation, Likelihood
-from betajax.core.rows import PackedRows, Rows
+from betajax.core.packing import PackedRows
+from betajax.core.rows import Rows
 from betajax.fitting.finish import with_factor_along
 from betajax.fitting.objective import Evaluator, evaluator, objective_of
 from betajax.fitting.ranking import is_maximum, without_plateaus

@@ -39,7 +39,7 @@ class _ShapeJet(NamedTuple):
         return self.value + along_a + along_b
 
 
-def expanded(function: Callable[..., Array], count: int, like: Array) -> tuple[Array, ...]:
+def jet_at_zero(function: Callable[..., Array], count: int, like: Array) -> tuple[Array, ...]:
     """Return the jet at zero of a function of `count` scalar steps, which have the type of `like`."""
     origin = [jnp.zeros((), like.dtype) for _ in range(count)]
     unit_step = jnp.ones((), like.dtype)
@@ -101,7 +101,7 @@ def _fraction(a: Array, b: Array, x: Array) -> _ShapeJet:
             tail = inner.after(da, db)
             return 1 + odd * tail / (tail + even)
 
-        return _ShapeJet.in_one_pass(expanded(outer, 2, x))
+        return _ShapeJet.in_one_pass(jet_at_zero(outer, 2, x))
 
     zeros = jnp.zeros_like(x)
     return lax.fori_loop(np.int32(0), depth, add_pair, _ShapeJet(jnp.ones_like(x), zeros, zeros, zeros, zeros, zeros))
@@ -146,7 +146,7 @@ def log_incomplete_beta_near(a: Any, b: Any, x: Any) -> Callable[[Any, Any, Any]
         log_tail = prefactor.after(da, db) - jnp.log((near_shape + near_step) * fraction.after(near_step, far_step))
         return jnp.where(from_above, jnp.log(-jnp.expm1(jnp.where(from_above, log_tail, -1.0))), log_tail)
 
-    jet = _ShapeJet.in_one_pass(expanded(after_steps_in_shapes, 2, x))
+    jet = _ShapeJet.in_one_pass(jet_at_zero(after_steps_in_shapes, 2, x))
 
     # The derivative in x is the density over the CDF. The derivatives of its logarithm give the remaining terms.
     slope = jnp.exp(prefactor.value - jet.value) / (x * (1 - x))

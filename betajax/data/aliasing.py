@@ -76,4 +76,4 @@ def without_aliases(matrix: Matrix, aliases: Aliases) -> Matrix:
             null[places[name]] = -1
             undetermined |= np.abs(matrix.values @ null) > 100 * _NEGLIGIBLE * (magnitudes @ np.abs(null))
     kept = np.array([name not in aliases for name in matrix.names])
-    return matrix.with_columns(kept)._replace(undetermined=undetermined)
+    return matrix.with_columns(kept)._replace(left_out=tuple(aliases), undetermined=undetermined)

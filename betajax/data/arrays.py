@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from betajax.core.rows import gram_matrix
+from betajax.core.packing import gram_matrix
 from betajax.data.pairing import in_order_of
 from betajax.data.tables import Selection, Table
 from betajax.data.terms import Matrix

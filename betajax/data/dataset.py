@@ -11,7 +11,8 @@ import pandas as pd
 from betajax.core.design import Constant, Dense, Design, Indexed
 from betajax.core.families import Family
 from betajax.core.likelihood import split
-from betajax.core.rows import Block, Layout, PackedRows
+from betajax.core.packing import Layout, PackedRows
+from betajax.core.rows import Block
 from betajax.data import arrays
 from betajax.data.effects import require_unlimited_predictors
 from betajax.data.labels import Groups

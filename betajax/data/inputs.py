@@ -57,7 +57,7 @@ def _describe(
     whole = given.for_data_on_a_bound().family if low or high else given.family
     response = Response(name, given.bounds, whole.support, (low, high), len(values) if given.squeeze else None)
     response.require_suitable(values, positions, whole.name, given.bounds_given)
-    family = whole.settled(low > 0 and not given.squeeze, high > 0 and not given.squeeze)
+    family = whole.for_bounds_reached(low > 0 and not given.squeeze, high > 0 and not given.squeeze)
     note = None
     if whole != given.family:
         note = f"chosen because the response is on a bound in {counted(low + high, 'row')}"

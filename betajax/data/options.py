@@ -105,7 +105,7 @@ def _checked_submodels(family: Family, given: Any) -> Mapping[str, Any]:
         return {}
     if not isinstance(given, Mapping):
         raise DataError("Give `submodels` as a dict, such as {'zero': 'x', 'one': 'x + z'}.")
-    if given and (family.gathered_as or len(family.submodels) == 2):
+    if given and (family.others_submodel or len(family.submodels) == 2):
         raise DataError(
             f"The {family.name} family takes no terms for {quoted(given)}. The first two submodels' terms go in the "
             "formula; `submodels` is for inflated-beta's 'zero' and 'one', and extended-beta's 'exceedance'."

@@ -89,7 +89,7 @@ class Schema:
     @cached_property
     def terms(self) -> dict[str, tuple[str, ...]]:
         """The coefficients' names by submodel, as users see them."""
-        return self.family.shown(self.columns)
+        return self.family.terms_by_submodel(self.columns)
 
     def by_submodel(self, values: np.ndarray) -> dict[str, np.ndarray]:
         """Views of the last axis."""

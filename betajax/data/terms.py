@@ -57,6 +57,7 @@ class Matrix(NamedTuple):
     owners: tuple[str, ...] = ()  # the formula term that each column comes from
     gram: np.ndarray | None = None  # XᵀX, if it is already known
     index_blocks: np.ndarray | None = None  # per column, the number of its indexed block, or -1 for a dense one
+    left_out: tuple[str, ...] = ()  # the formula's columns that earlier ones span
     undetermined: np.ndarray | None = None  # the new rows whose predictor the training rows say nothing about
 
     def dense(self) -> np.ndarray:

@@ -49,7 +49,7 @@ def _row_adjustments(family: Family, columns: Sequence[Array], _: None) -> list[
 
     expected, along_first = jax.jvp(information, predictors, [ones, 0 * ones])
     slopes = (along_first, jax.jvp(information, predictors, [0 * ones, ones])[1])
-    ratios = family.excess_per_score(predictors)
+    ratios = family.observed_minus_expected_per_score(predictors)
 
     def third_moment(k: int, j: int, m: int) -> Array:
         """E[∂²ℓ/∂k∂j × ∂ℓ/∂m]."""

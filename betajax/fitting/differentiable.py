@@ -13,7 +13,7 @@ from jax.scipy.linalg import solve_triangular
 
 from betajax.core.design import Constant, Dense
 from betajax.core.families import Family, RowTerms
-from betajax.core.families.base import NEVER
+from betajax.core.families.row_likelihood import NEVER
 from betajax.core.likelihood import split
 from betajax.core.rows import Block, Rows
 from betajax.fitting.ranking import is_maximum, merit, prefers_limit, without_plateaus

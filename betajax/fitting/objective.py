@@ -8,7 +8,7 @@ import numpy as np
 
 from betajax.core.families import Family
 from betajax.core.likelihood import Evaluation, Likelihood, evaluate
-from betajax.core.rows import PackedRows
+from betajax.core.packing import PackedRows
 from betajax.runtime.backend import per_model
 from betajax.runtime.routes import fusing_pays
 from betajax.runtime.threads import sum_on_cores

@@ -6,7 +6,7 @@ import numpy as np
 
 from betajax.core import matrices
 from betajax.core.families import Family
-from betajax.core.families.base import ROUNDING_CURVATURE
+from betajax.core.families.row_likelihood import ROUNDING_CURVATURE
 from betajax.runtime.backend import namespace, per_model, solve_triangular
 from betajax.solvers.base import Estimate, Status
 

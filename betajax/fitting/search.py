@@ -10,7 +10,8 @@ import numpy as np
 from betajax.core.design import Constant, Indexed
 from betajax.core.families import Family
 from betajax.core.likelihood import Likelihood
-from betajax.core.rows import SMALL_ROWS, HostRows, PackedRows, Rows, spread_rows
+from betajax.core.packing import SMALL_ROWS, PackedRows, spread_rows
+from betajax.core.rows import HostRows, Rows
 from betajax.fitting.objective import fused_evaluator, host_seconds, objective_of
 from betajax.fitting.starts import Plan, fused_starts, plan_starts, starts_from, with_spare_start
 from betajax.runtime.compilation import Program

@@ -57,9 +57,9 @@ def plan_starts(family: Family, sizes: tuple[int, ...], varying: tuple[int, ...]
         mixtures = np.random.default_rng(seed).choice([-1, 1], (_MOST_SLOPES // 2, len(axes))) / np.sqrt(len(axes))
         directions = mixtures @ axes
     recipes = [plain, *(sign * direction for direction in directions for sign in (1, -1)), damped]
-    if not family.has_one_peak:
+    if not family.has_one_maximum:
         recipes.append(flat)
-    spare = 1 if count is None and family.has_one_peak else 0
+    spare = 1 if count is None and family.has_one_maximum else 0
     used = len(recipes) - spare if count is None else count
 
     if used > len(recipes):

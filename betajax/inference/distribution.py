@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from betajax.core.families import Family, Support
-from betajax.core.families.base import normal_quantile
+from betajax.core.families.predictive import normal_quantile
 from betajax.core.roots import invert_cdf
 from betajax.runtime.threads import CACHED_ROWS, in_pieces
 

@@ -95,5 +95,5 @@ def prediction_interval(fitted: Fitted, rows: NewRows, level: float, asymptotic:
             slope = slopes(fitted, mean, fixed[:1])[0]
             variance = _predictor_covariance(fitted, rows._replace(matrices=rows.matrices[:1]), fitted.covariance)[0, 0]
             widening *= 1 + slope**2 * variance / (distribution.variance() + 1e-300)
-        tail = np.maximum(ndtr(-critical_value(df, level) * np.sqrt(widening)), 1e-15)
+        tail[:] = np.maximum(ndtr(-critical_value(df, level) * np.sqrt(widening)), 1e-15)
     return schema.bounds.from_unit(distribution.quantile(np.array([tail, 1 - tail])).T)

@@ -65,7 +65,7 @@ def elementwise_on_cores(function: Callable[..., Any], *arrays: Any) -> np.ndarr
     if (parts := min(core_count(), shaped[0].size // _SLOW_VALUES_PER_THREAD)) < 2:
         return function(*arrays)
     count = shaped[0].shape[-1]
-    return in_pieces(lambda rows: function(*(one[..., rows] for one in shaped)), count, -(-count // parts))
+    return in_pieces(lambda rows: function(*(array[..., rows] for array in shaped)), count, -(-count // parts))
 
 
 @functools.cache

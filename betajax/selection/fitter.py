@@ -9,7 +9,8 @@ import numpy as np
 
 from betajax.core.design import Constant
 from betajax.core.likelihood import split
-from betajax.core.rows import HostRows, gram_matrix
+from betajax.core.packing import gram_matrix
+from betajax.core.rows import HostRows
 from betajax.data.scales import column_moments
 from betajax.errors import FitError
 from betajax.fitting.starts import flat_start

@@ -71,7 +71,7 @@ def _interpolated(lower: np.ndarray, upper: np.ndarray, penalties: np.ndarray, b
 
 def _may_jump(fitter: Fitter) -> bool:
     """Whether the likelihood can have several maxima, between which a path may jump."""
-    return not (fitter.family.has_one_peak and fitter.data.rows.has_constant_spread)
+    return not (fitter.family.has_one_maximum and fitter.data.rows.has_constant_spread)
 
 
 def _trace_knots(fitter: Fitter, problems: L1Problems, budgets: np.ndarray) -> Maxima:

@@ -142,7 +142,7 @@ def test_groups_of_unequal_size_that_lack_levels():
                 2 * (single.loglik - reduced.loglik)
             )
     assert batch.lr_tests["mean.g"]["df"][:4].tolist() == [2, 0, 2, 1]
-    assert bj.Batch.by_group("y ~ x", frame, ["site", "g"]).problems.names[0] == ("p", "a")
+    assert bj.Batch.by_group("y ~ x", frame, ["site", "g"])._source.names[0] == ("p", "a")
 
 
 def test_many_weight_vectors_on_many_rows():

@@ -18,8 +18,8 @@ SHUFFLED = MATRIX.sample(frac=1, random_state=0)
 
 
 def read(responses, design=DESIGN, **options):
-    problems = bj.Batch(responses, "~ x", design, **options).problems
-    return pd.DataFrame(problems.read(0, 99)[0].T, columns=problems.names)
+    source = bj.Batch(responses, "~ x", design, **options)._source
+    return pd.DataFrame(source.read(0, 99)[0].T, columns=source.names)
 
 
 WRITERS = {
@@ -241,9 +241,9 @@ def test_one_workbook_holds_the_matrix_and_the_design(tmp_path):
 
 def test_a_name_in_another_case_is_one_column():
     batch = bj.Batch(SHUFFLED, "~ group", DESIGN.rename(columns={"g": "Group"}))
-    assert batch.problems.columns["mean"] == ("Intercept", "group[T.b]", "group[T.c]")
+    assert batch._source.columns["mean"] == ("Intercept", "group[T.b]", "group[T.c]")
 
 
 def test_a_batch_knows_how_samples_were_matched():
     for responses, words in [(SHUFFLED, "matched by the design's column 'sample'"), (MATRIX.to_numpy(), "by position")]:
-        assert words in bj.Batch(responses, "~ x", DESIGN).problems.responses.how
+        assert words in bj.Batch(responses, "~ x", DESIGN)._source.responses.how

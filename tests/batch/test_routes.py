@@ -99,7 +99,7 @@ def test_the_bootstrap_runs_only_the_row_kernel(programs_run):
 
 def test_a_repeated_batch_turns_to_the_fused_program(programs_run, monkeypatch):
     batch = bj.Batch(responses(FRAME, 40), FORMULA, FRAME)
-    monkeypatch.setattr(routing, "_COMPILE_SECONDS", 2.5 * routing.host_seconds(batch.problems, 1, None))
+    monkeypatch.setattr(routing, "_COMPILE_SECONDS", 2.5 * routing.host_seconds(batch._source, 1, None))
     programs = []
     for _ in range(4):
         batch.fit()

@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose
 from scipy import integrate, special, stats
 
 from betajax.core.families import make_family
-from betajax.core.families.base import pairs_of
 from betajax.core.incomplete_beta import log_incomplete_beta
+from betajax.core.row_kernel import pairs_of
 from betajax.runtime.compilation import program_count
 from betajax.runtime.routes import taking_route
 from betajax.runtime.rowwise import over_rows

@@ -41,12 +41,6 @@ def changed(column, value, rows=3):
         ),
         ("y ~ t + u + x", FRAME.assign(t=1.7e9, u=1.0), {}, "'t' is a linear combination of 'Intercept'"),
         ("y ~ t + u + x", FRAME.assign(t=1e6 + FRAME.z, u=1e6 + FRAME.z + FRAME.x), {}, "'x' is a linear combination"),
-        (
-            "y ~ g * h",
-            FRAME.assign(h=np.where((FRAME.g != "c") & (FRAME.x > 0), "v", "u")),
-            {},
-            r"'g\[T.c\]:h\[T.v\]' is zero",
-        ),
         ("y ~ x", FRAME.assign(x=FRAME.x * 1e200), {}, "Change its units"),
         ("y ~ x", changed("x", "oops"), {}, "'x' looks numeric, but holds 'oops' in row 4"),
         ("y ~ g", FRAME.assign(g=np.resize(["chop", "Chop", "echo"], 60)), {}, "both 'Chop' and 'chop'"),

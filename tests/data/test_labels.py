@@ -177,7 +177,7 @@ def test_long_identifiers_beside_a_missing_one(tmp_path):
         *tmp_path.iterdir(),
         *map(bj.read_table, tmp_path.iterdir()),
     ):
-        assert list(bj.Batch.by_group("y ~ 1", source, "g").problems.names) == sorted(set(labels[1:]))
+        assert list(bj.Batch.by_group("y ~ 1", source, "g")._source.names) == sorted(set(labels[1:]))
     with pytest.raises(bj.DataError, match="lost their last digits"):
         bj.Model("y ~ (1 | g)", FRAME.assign(g=202401150000000000.0 + 32 * FRAME.a))
 

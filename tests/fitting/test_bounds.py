@@ -27,7 +27,7 @@ def test_every_estimator_agrees_with_maximum_likelihood(family, tmp_path):
     assert fit.loglik == pytest.approx(fit.density(log=True).sum())
 
     batch = bj.Batch(["y"], FORMULA[1:], scored, family=family, bounds=(1, 5)).fit()
-    assert_allclose(batch.estimates.params[0], fit.params, rtol=1e-6)
+    assert_allclose(batch._answers.params[0], fit.params, rtol=1e-6)
     assert batch.loglik.item() == pytest.approx(fit.loglik)
     assert_allclose(batch.pvalues["mean"].iloc[0], fit.pvalues["mean"], rtol=1e-3)
     assert {key: list(frame) for key, frame in batch.coef.items()} == {k: list(v.index) for k, v in fit.coef.items()}

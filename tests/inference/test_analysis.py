@@ -96,7 +96,7 @@ def test_marginal_effects_match_differences_of_predictions():
 
     def effects(params):
         def average(**changes):
-            return replace(fit, params=params).predict(frame.assign(**changes)).mean()
+            return bj.Fit(replace(fit._fitted, params=params)).predict(frame.assign(**changes)).mean()
 
         return np.array(
             [

@@ -49,7 +49,9 @@ def test_one_program_of_third_derivatives_serves_every_model_and_gives_the_same_
         assert not compiles_something(caplog, lambda: fits.extend(model.fit() for model in models[1:]))
     for fit, other in zip(fits, expected, strict=True):
         assert_allclose(
-            [fit.loglik, *fit.params, *fit._fitted.random.sd], [other.loglik, *other.params, *other.random.sd], 1e-9
+            [fit.loglik, *fit.params, *fit._fitted.random.sd],
+            [other.loglik, *other.params, *other._fitted.random.sd],
+            1e-9,
         )
         assert_allclose(np.diag(fit.vcov), np.diag(other.vcov), rtol=1e-6)
 

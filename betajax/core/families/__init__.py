@@ -5,7 +5,6 @@ one part, and `base` joins them. A family has one file, in which each part is a 
 """
 
 from collections.abc import Sequence
-from typing import Literal
 
 from betajax.core.families.base import Family
 from betajax.core.families.beta import Beta
@@ -24,19 +23,12 @@ from betajax.messages.wording import require_choice, require_whole
 __all__ = [
     "FAMILIES",
     "Family",
-    "FamilyName",
-    "Link",
-    "PrecisionLink",
     "Predictor",
     "Role",
     "RowTerms",
     "Support",
     "make_family",
 ]
-
-FamilyName = Literal["beta", "extended-beta", "ordered-beta", "inflated-beta", "logit-normal", "gaussian"]
-Link = Literal["logit", "probit", "cloglog", "loglog", "cauchit", "log", "identity"]
-PrecisionLink = Literal["log", "identity", "sqrt"]
 
 FAMILIES: dict[str, type[Family]] = {
     family.name: family for family in (Beta, LogitNormal, Gaussian, ExtendedBeta, OrderedBeta, InflatedBeta)
@@ -69,4 +61,4 @@ def make_family(
     low, high = map(bool, masses)
     if not low and not high and family.limit is not None:
         return family.limit
-    return family.settled(low, high)
+    return family.for_bounds_reached(low, high)

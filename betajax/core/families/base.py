@@ -2,12 +2,10 @@
 
 import numpy as np
 
-from betajax.core.families.predictive import PredictiveDistribution, Predictors, normal_quantile
-from betajax.core.families.row_likelihood import NEVER, ROUNDING_CURVATURE, RowLikelihood, RowTerms
+from betajax.core.families.predictive import PredictiveDistribution, Predictors
+from betajax.core.families.row_likelihood import NEVER, RowLikelihood
 from betajax.core.families.starting_values import StartingValues
-from betajax.core.row_kernel import pairs_of, row_derivatives
-
-__all__ = ["NEVER", "ROUNDING_CURVATURE", "Family", "RowTerms", "normal_quantile", "pairs_of"]
+from betajax.core.row_kernel import row_derivatives
 
 
 class Family(RowLikelihood, StartingValues, PredictiveDistribution):
@@ -17,7 +15,7 @@ class Family(RowLikelihood, StartingValues, PredictiveDistribution):
     Instances are hashable, because they are static arguments of compiled programs.
     """
 
-    def settled(self, low: bool, high: bool) -> "Family":
+    def for_bounds_reached(self, low: bool, high: bool) -> "Family":
         """Return the family for data that does or does not reach each bound.
 
         It lacks any submodel whose estimate would be infinite for such data.

@@ -110,13 +110,13 @@ class BetaLikelihood(RowLikelihood):
         term_b = expansion.b * log_ratio(-residual, mean.complement, log_complement - mean.log_complement)
         loglik = term_a + term_b + expansion.normaliser - log_y - log_complement
         mean_statistic = mean.dlog_mu * term_a + mean.dlog_complement * term_b
-        return expansion.row_terms(loglik, mean_statistic, term_a + term_b).through(expansion.phi)
+        return expansion.row_terms(loglik, mean_statistic, term_a + term_b).with_spread_link(expansion.phi)
 
     @property
     def has_bias_formula(self) -> bool:
         return self.approximation is None
 
-    def excess_per_score(self, predictors: Sequence[Array]) -> tuple[Any, Any, Any]:
+    def observed_minus_expected_per_score(self, predictors: Sequence[Array]) -> tuple[Any, Any, Any]:
         eta, zeta = predictors
         mean = MEAN_LINKS[self.link].expand(eta)
         phi = self.spread_link.expand(zeta)
@@ -157,7 +157,7 @@ class BetaStarts(StartingValues):
         return namespace(inverse_dispersion).maximum(inverse_dispersion - 1, 0.2 * inverse_dispersion)
 
     @property
-    def has_one_peak(self) -> bool:
+    def has_one_maximum(self) -> bool:
         return self.link == "logit"
 
 

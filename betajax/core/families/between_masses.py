@@ -77,7 +77,7 @@ class BetweenMassesLikelihood(BetweenMassesSettings, ClosedLikelihood):
         beta_mean_score, precision_score = beta.score
         score = (outcome_mean_score + inside * beta_mean_score, inside * precision_score, lower_score, upper_score)
         terms = RowTerms(outcome.loglik + inside * beta.loglik, score, information, difference)
-        return terms.only((0, 1, *self._of_possible_bounds((2, 3))))
+        return terms.for_predictors((0, 1, *self._of_possible_bounds((2, 3))))
 
     def plain_log_density(self, y: Array, predictors: Sequence[Array]) -> Array:
         eta, zeta, lower, upper = self._all_four(predictors)
@@ -128,5 +128,5 @@ class BetweenMassesDistribution(BetweenMassesSettings, PredictiveDistribution):
 class BetaBetweenMasses(BetweenMassesSettings, Family):
     """With neither bound possible, such a family is the beta family itself."""
 
-    def settled(self, low: bool, high: bool) -> Family:
+    def for_bounds_reached(self, low: bool, high: bool) -> Family:
         return replace(self, masses=(low, high))

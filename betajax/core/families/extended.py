@@ -63,7 +63,7 @@ class ExtendedLikelihood(ClosedLikelihood):
             for pair, covariance in covariances.items()
         }
         score = (*complete.score, u_over_nu - inside)
-        return RowTerms(loglik, score, information, observed_minus_expected).through(beta.phi)
+        return RowTerms(loglik, score, information, observed_minus_expected).with_spread_link(beta.phi)
 
     def plain_log_density(self, y: Array, predictors: Sequence[Array]) -> Array:
         """Integrate over t = u/ν by a long, fixed rule, which resolves a precision of up to some thousands."""
@@ -89,7 +89,7 @@ class ExtendedStarts(ClosedStarts):
         return (_STARTING_LOG_NU,)
 
     @property
-    def has_one_peak(self) -> bool:
+    def has_one_maximum(self) -> bool:
         return False
 
 

@@ -58,7 +58,7 @@ class GaussianStarts(StartingValues):
         return (location - _mean_at(self.link, eta)) ** 2, 1.0
 
     @property
-    def has_one_peak(self) -> bool:
+    def has_one_maximum(self) -> bool:
         return self.is_linear_normal
 
 

@@ -18,7 +18,7 @@ from betajax.core.families.closed import ClosedSettings, ClosedStatistics, cdf_o
 from betajax.core.families.extended import ExtendedBeta, ExtendedDistribution, ExtendedLikelihood
 from betajax.core.families.predictive import Predictors
 from betajax.core.families.row_likelihood import RowTerms
-from betajax.core.incomplete_beta import expanded, log_incomplete_beta, log_incomplete_beta_near
+from betajax.core.incomplete_beta import jet_at_zero, log_incomplete_beta, log_incomplete_beta_near
 from betajax.core.row_kernel import pairs_of
 from betajax.core.special import fast_log, reciprocal
 from betajax.runtime.compilation import in_one_pass
@@ -87,7 +87,7 @@ def _log_mass_at_nodes(y: Array, beta: BetaExpansion, u: Array) -> tuple[Array, 
         moved = _tail_arguments(y, a, b, u * jnp.exp(in_log_nu))
         return log_tail(*map(jnp.subtract, moved, arguments))
 
-    return expanded(after_steps, 3, y)
+    return jet_at_zero(after_steps, 3, y)
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ class LaguerreLikelihood(LaguerreSettings, ExtendedLikelihood):
         for (k, j), second in node_hessian.items():
             second_moment = jnp.sum(posterior * (second + node_scores[k] * node_scores[j]), axis=0)
             observed_minus_expected[k, j] = score[k] * score[j] - second_moment - information[k, j]
-        return RowTerms(loglik, score, information, observed_minus_expected).through(beta.phi)
+        return RowTerms(loglik, score, information, observed_minus_expected).with_spread_link(beta.phi)
 
     def plain_log_density(self, y: Array, predictors: Sequence[Array]) -> Array:
         eta, zeta, log_nu = predictors

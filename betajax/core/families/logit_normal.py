@@ -44,7 +44,7 @@ class LogitNormalStarts(StartingValues):
         return (location - eta) ** 2, 1.0
 
     @property
-    def has_one_peak(self) -> bool:
+    def has_one_maximum(self) -> bool:
         return True
 
 

@@ -68,13 +68,13 @@ class NormalLikelihood(NormalSettings, RowLikelihood):
             (0, 1): 2 * mean_score,
             (1, 1): 2 * scale_score,
         }
-        return RowTerms(loglik, (mean_score, scale_score), information, observed_minus_expected).through(sigma)
+        return RowTerms(loglik, (mean_score, scale_score), information, observed_minus_expected).with_spread_link(sigma)
 
     @property
     def has_bias_formula(self) -> bool:
         return True
 
-    def excess_per_score(self, predictors: Sequence[Array]) -> tuple[Any, Any, Any]:
+    def observed_minus_expected_per_score(self, predictors: Sequence[Array]) -> tuple[Any, Any, Any]:
         eta, zeta = predictors
         sigma = self.spread_link.expand(zeta)
         return -self._centre(eta).dlog_slope, 2 * sigma.dlog, 2 * sigma.dlog - sigma.d2log / sigma.dlog

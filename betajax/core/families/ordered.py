@@ -104,7 +104,7 @@ class OrderedBeta(OrderedLikelihood, OrderedStarts, OrderedDistribution, BetaBet
     name = "ordered-beta"
     bound_submodels = ("lower", "upper")
     when_impossible = (-NEVER, NEVER)
-    gathered_as = "cutpoints"
+    others_submodel = "cutpoints"
 
     @property
     def has_invalid_predictors(self) -> bool:

@@ -24,7 +24,7 @@ class RowTerms(NamedTuple):
     information: ByPair  # This is the expected information, or a positive stand-in if that has no closed form.
     observed_minus_expected: ByPair  # Adding this to `information` gives minus the second derivatives.
 
-    def through(self, spread: Positive, place: int = 1) -> "RowTerms":
+    def with_spread_link(self, spread: Positive, place: int = 1) -> "RowTerms":
         """Apply the chain rule, from the logarithm of the spread to its predictor, which has this place."""
 
         def rescaled(second: ByPair) -> ByPair:
@@ -36,7 +36,7 @@ class RowTerms(NamedTuple):
         difference[place, place] -= spread.d2log * self.score[place]
         return RowTerms(self.loglik, tuple(score), rescaled(self.information), difference)
 
-    def only(self, kept: Sequence[int]) -> "RowTerms":
+    def for_predictors(self, kept: Sequence[int]) -> "RowTerms":
         """Keep the derivatives in some of the predictors. A second derivative that is not listed counts as zero."""
 
         def chosen(second: ByPair) -> ByPair:
@@ -84,10 +84,10 @@ class RowLikelihood(FamilySettings):
 
     @property
     def has_bias_formula(self) -> bool:
-        """Whether the observed information is linear in the scores, so that `excess_per_score` exists."""
+        """Whether the observed information is linear in the scores, so that the next method exists."""
         return False
 
-    def excess_per_score(self, predictors: Sequence[Array]) -> tuple[Any, Any, Any]:
+    def observed_minus_expected_per_score(self, predictors: Sequence[Array]) -> tuple[Any, Any, Any]:
         """Return `observed_minus_expected` as multiples of the scores.
 
         The entries (0, 0) and (0, 1) are divided by the location's score, and the entry (1, 1) by the spread's.

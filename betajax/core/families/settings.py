@@ -62,7 +62,7 @@ class FamilySettings(ABC):
     links: ClassVar[tuple[str, ...]]  # The first is the default.
     approximations: ClassVar[tuple[str, ...]] = ()
     precision_power: ClassVar[float]  # The precision is the spread parameter to this power.
-    gathered_as: ClassVar[str | None] = None  # Users see the OTHER predictors, all constants, as this one submodel.
+    others_submodel: ClassVar[str | None] = None  # Users see the OTHER predictors, all constants, as this one submodel.
 
     def __post_init__(self) -> None:
         require_choice(f"link for the {self.name} family:", self.link, self.links)
@@ -96,15 +96,15 @@ class FamilySettings(ABC):
                 return place
         return None
 
-    def shown(self, terms: Mapping[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
+    def terms_by_submodel(self, terms: Mapping[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
         """Turn the coefficients' names by predictor into their names by submodel, as users see them."""
-        if self.gathered_as is None:
+        if self.others_submodel is None:
             return dict(terms)
         others = [predictor.name for predictor in self.declared_predictors if predictor.role is Role.OTHER]
         shown = {name: names for name, names in terms.items() if name not in others}
         gathered = tuple(name for name in terms if name in others)
         if gathered:
-            shown[self.gathered_as] = gathered
+            shown[self.others_submodel] = gathered
         return shown
 
     def supports(self, y: Any) -> Any:

@@ -38,7 +38,7 @@ class StartingValues(FamilySettings):
         return ()
 
     @property
-    def has_one_peak(self) -> bool:
+    def has_one_maximum(self) -> bool:
         """Whether one start is enough when the spread is constant and no row has high leverage."""
         return False
 

@@ -20,11 +20,11 @@ from betajax.core.families import Family
 from betajax.core.likelihood import Evaluation, Likelihood, split
 from betajax.core.rows import Block, HostRows, Rows
 from betajax.core.small_sample import Correction
+from betajax.fitting.correction import correction_at
 from betajax.fitting.objective import objective_of
 from betajax.fitting.ranking import covariance_root, height, is_maximum, merit, without_plateaus
 from betajax.fitting.search import Method
 from betajax.fitting.starts import Plan, starts_from
-from betajax.inference.corrections import correction_at
 from betajax.runtime.backend import choose, namespace, on_host, per_model
 from betajax.runtime.compilation import Program
 from betajax.solvers.base import Estimate, Objective
@@ -95,8 +95,6 @@ class Answers(NamedTuple):
         scalars = xp.stack(self[:SCALAR_FIELDS], axis=-1)
         return xp.concatenate([scalars, *self[SCALAR_FIELDS:]], axis=-1)
 
-
-Estimates = Answers  # the name that batch/result.py imports
 
 SCALAR_FIELDS = Answers._fields.index("params")
 _VECTOR_FIELDS = len(Answers._fields) - SCALAR_FIELDS

@@ -13,6 +13,7 @@ import pandas as pd
 from betajax.batch.samples import Aligned
 from betajax.core.families import Family
 from betajax.data import arrays
+from betajax.data.aliasing import find_aliases, without_aliases
 from betajax.data.encoding import Encoder, Matrix
 from betajax.data.formula import Part
 from betajax.data.response import Bounds
@@ -20,6 +21,12 @@ from betajax.data.tables import Selection, Table
 from betajax.errors import DataError
 
 _VALUES_TO_HASH_AT_ONCE = 1 << 21
+
+
+def _estimable(matrix: Matrix) -> Matrix:
+    """The design without the columns that earlier ones span, as in a single fit."""
+    aliases = find_aliases(matrix)
+    return without_aliases(matrix, aliases) if aliases else matrix
 
 
 class Designs(NamedTuple):
@@ -37,13 +44,13 @@ class Designs(NamedTuple):
         if not len(positions):
             raise DataError("No row of the table is complete.")
         encoders = [Encoder(part) for part in parts]
-        matrices = [encoder.encode(Selection(table, positions)) for encoder in encoders]
+        matrices = [_estimable(encoder.encode(Selection(table, positions))) for encoder in encoders]
 
         def rebuild(rows: np.ndarray) -> list[Matrix]:
             selection = Selection(table, positions[rows])
             states = [copy.deepcopy(encoder.state) if share_transforms else {} for encoder in encoders]
             return [
-                Encoder(part, state=state, checked=True).encode(selection)
+                _estimable(Encoder(part, state=state, checked=True).encode(selection))
                 for part, state in zip(parts, states, strict=True)
             ]
 
@@ -107,9 +114,6 @@ class ModelSource(ABC):
             "design": _digest(array for array in design if array is not None),
             "responses or weights": _digest(iter([names])) + _digest(self._data()),
         }
-
-
-Problems = ModelSource  # the name that batch/batch.py imports
 
 
 def _digest(parts: Iterator[np.ndarray]) -> str:
