@@ -4,12 +4,13 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from jax.scipy.special import gammaln
 from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 import betajax as bj
-from betajax.core.families import FAMILIES, Family, RowTerms, Support
+from betajax.core.families import FAMILIES, Family, Predictor, Role, RowTerms, Support
 from betajax.core.families.predictive import PredictiveDistribution
 from betajax.core.families.row_likelihood import RowLikelihood
 from betajax.core.families.starting_values import StartingValues, pulled_inside
@@ -122,20 +123,23 @@ class BetaBinomialLikelihood(DifferentiatedLikelihood):
 
 
 class BetaBinomialDistribution(PredictiveDistribution):
+    def counts(self, predictors):
+        return counts_at(predictors)
+
     def mean(self, predictors):
         return special.expit(predictors[0])
 
     def variance(self, predictors):
-        return counts_at(predictors).var() / TRIALS**2
+        return self.counts(predictors).var() / TRIALS**2
 
     def cdf(self, y, predictors):
-        return counts_at(predictors).cdf(np.round(TRIALS * y, 9))
+        return self.counts(predictors).cdf(np.round(TRIALS * y, 9))
 
     def quantile(self, probability, predictors):
-        return counts_at(predictors).ppf(probability) / TRIALS
+        return self.counts(predictors).ppf(probability) / TRIALS
 
     def simulate(self, generator, predictors):
-        return counts_at(predictors).rvs(random_state=generator) / TRIALS
+        return self.counts(predictors).rvs(random_state=generator) / TRIALS
 
 
 class BetaBinomial(BetaBinomialLikelihood, LogitStarts, BetaBinomialDistribution, Family):
@@ -143,6 +147,32 @@ class BetaBinomial(BetaBinomialLikelihood, LogitStarts, BetaBinomialDistribution
     support = Support.DISCRETE
     links = ("logit",)
     precision_power = 1.0
+
+
+class BinomialLikelihood(RowLikelihood):
+    def prepare(self, y):
+        return y
+
+    def plain_log_density(self, y, predictors):
+        ways = gammaln(TRIALS + 1.0) - gammaln(TRIALS * y + 1) - gammaln(TRIALS * (1 - y) + 1)
+        return ways + TRIALS * (y * predictors[0] - jnp.logaddexp(0, predictors[0]))
+
+    def row_terms(self, y, predictors):
+        mean = 1 / (1 + jnp.exp(-predictors[0]))
+        information = {(0, 0): TRIALS * mean * (1 - mean)}
+        return RowTerms(self.plain_log_density(y, predictors), (TRIALS * (y - mean),), information, {(0, 0): 0.0})
+
+
+class BinomialDistribution(BetaBinomialDistribution):
+    def counts(self, predictors):
+        return stats.binom(TRIALS, special.expit(predictors[0]))
+
+
+class Binomial(BinomialLikelihood, LogitStarts, BinomialDistribution, Family):
+    name = "binomial"
+    support = Support.DISCRETE
+    links = ("logit",)
+    declared_predictors = (Predictor("mean", Role.LOCATION),)
 
 
 FRAME = simulated.grouped(sd=(0, 0, 0))
@@ -195,3 +225,30 @@ def test_a_discrete_family_has_probabilities_and_no_jacobian(monkeypatch):
     assert_allclose([fit.loglik, *fit.params], [-direct.fun, *direct.x], atol=1e-4)
     assert np.log(fit.density(table)).sum() == pytest.approx(-direct.fun)
     assert bj.Batch(["correct"], "~ x", table, **options).fit().loglik.iloc[0] == pytest.approx(-direct.fun)
+
+
+def test_a_family_needs_no_spread(monkeypatch, tmp_path):
+    monkeypatch.setitem(FAMILIES, "binomial", Binomial)
+    table = FRAME.assign(correct=np.random.default_rng(0).binomial(TRIALS, special.expit(0.3 + FRAME.x)))
+    outcomes = np.column_stack([table.correct, TRIALS - table.correct])
+    glm = sm.GLM(outcomes, sm.add_constant(table.x), sm.families.Binomial()).fit(tol=1e-12)
+
+    options = {"family": "binomial", "bounds": (0, TRIALS)}
+    model = bj.Model("correct ~ x", table, **options)
+    fit = model.fit()
+    assert_allclose([fit.loglik, *fit.params, *fit.stderr["mean"]], [glm.llf, *glm.params, *glm.bse], rtol=1e-6)
+    assert_allclose(fit.pvalues["mean"], glm.pvalues, rtol=1e-3)
+    assert "precision" not in fit.summary()
+    fit.save(tmp_path / "model.json")
+    assert_allclose(bj.load(tmp_path / "model.json").predict(table), TRIALS * glm.predict(), rtol=1e-6)
+
+    batch = bj.Batch(["correct"], "~ x", table, **options).fit()
+    assert_allclose(batch.stderr["mean"].iloc[0], glm.bse, rtol=1e-6)
+    arrays = bj.Model.from_arrays(table.correct, sm.add_constant(table.x), **options)
+    assert_allclose(arrays.fit(starts=5).params, glm.params, rtol=1e-6)
+    assert_allclose(model.fit(l1_budget=9).params, glm.params, rtol=1e-5)
+    assert model.fit(constraints="x <= 0.5").coef["mean"]["x"] == pytest.approx(0.5)
+    assert_allclose(model.sample().params.mean(axis=(0, 1)), glm.params, atol=0.02)
+    assert bj.Model("correct ~ x + (1 | a)", table, **options).fit().loglik == pytest.approx(glm.llf, abs=2)
+    with pytest.raises(bj.DataError, match="Write 'y ~ mean terms'"):
+        bj.Model("correct ~ x | z", table, **options)

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, Literal
 from numpy.typing import ArrayLike
 
 from betajax.batch import building
-from betajax.batch.sources import ModelSource, SharedRows
 from betajax.batch.answers import Job, unflatten
 from betajax.batch.checkpoint import open_checkpoint
 from betajax.batch.executors import DaskExecutor, Executor, LocalExecutor
 from betajax.batch.result import BatchResult
 from betajax.batch.running import run_tasks
 from betajax.batch.samples import Aligned, Orientation
+from betajax.batch.sources import ModelSource, SharedRows
 from betajax.batch.tasks import Planner
 from betajax.data.names import find_terms, name_terms
 from betajax.data.options import (

@@ -153,7 +153,7 @@ def from_arrays(Y: Any, pair: Sequence[Any], offsets: Mapping[str, Any], given: 
     rows = len(arrays.as_matrix(pair[0], "mean", None)[1])
     offsets = arrays.checked_offsets(offsets)
     index = common_index([*pair, *given.submodels.values(), *offsets.values(), Y, given.weights])
-    matrices = arrays.as_matrices(pair, given.submodels, offsets, given.family.submodels, rows, index)
+    matrices = arrays.as_matrices(pair, given.submodels, offsets, given.family, rows, index)
     samples = Samples(rows, index if index is not None and len(index) == rows else None)
     responses: Any = Matching("rows").aligned(Y, samples, given.file_options)
     if np.ndim(given.weights) == 2:

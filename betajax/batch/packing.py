@@ -61,7 +61,8 @@ def pack_design(matrices: Mapping[str, Matrix], sizes: Sequence[int], dropped: D
         names += [(submodel, name) for name in matrix.names]
         names += [None] * (len(columns) - terms)
 
-    location, spread = whitened[:2]
+    location = whitened[0]
+    spread = whitened[1] if len(whitened) > 1 else location[:0]
     # Whitened columns have mean square 1, so a constant one has mean ±1.
     varying = np.flatnonzero((np.abs(spread.mean(axis=1)) < 0.999) & spread.any(axis=1))
     designs: list[Design] = [

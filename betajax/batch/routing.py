@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from betajax.batch.answers import Job
 from betajax.batch.sources import Grouped, ModelSource
+from betajax.fitting.starts import usual_start_count
 from betajax.runtime.routes import Route, fusing_pays
 
 # From whether the batch is large enough to repay a GPU, to the platform that will run it: "cpu" or "gpu".
@@ -37,7 +38,7 @@ def host_seconds(source: ModelSource, fits_per_model: int, starts: int | None) -
     per_row = _SECONDS_PER_COSTLY_ROW if source.family.is_costly else _SECONDS_PER_ROW
     per_evaluation = models * _SECONDS_PER_MODEL + rows * (per_row + _SECONDS_PER_CELL * sum(sizes))
     if starts is None:
-        starts = 2 * sizes[1] - 1
+        starts = usual_start_count(source.family, sizes)
     return fits_per_model * starts * _EVALUATIONS_PER_START * per_evaluation
 
 

@@ -30,7 +30,7 @@ class Block(NamedTuple):
 
     @property
     def has_constant_spread(self) -> bool:
-        return isinstance(self.designs[1], Constant) and self.offsets[1] is None
+        return len(self.designs) == 1 or (isinstance(self.designs[1], Constant) and self.offsets[1] is None)
 
     def predictor(self, submodel: int, coef: Any) -> Any:
         value = self.designs[submodel].apply(coef)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from betajax.core.families import Family
 from betajax.core.packing import gram_matrix
 from betajax.data.pairing import in_order_of
 from betajax.data.tables import Selection, Table
@@ -86,7 +87,7 @@ def as_matrices(
     designs: Sequence[Any],
     others: Mapping[str, Any],
     offsets: Mapping[str, Any],
-    submodels: Sequence[str],
+    family: Family,
     count: int,
     index: pd.Index | None,
 ) -> list[Matrix]:
@@ -95,9 +96,13 @@ def as_matrices(
     Those that have a pandas index are put in the order of `index`.
     """
     for submodel in offsets:
-        require_choice("submodel", submodel, submodels)
+        require_choice("submodel", submodel, family.submodels)
+    if not family.has_spread and designs[1] is not None:
+        raise DataError(f"The {family.name} family has no precision or scale. Omit its design.")
+    by_submodel = {**dict(zip(family.formula_submodels, designs, strict=False)), **others}
     matrices = []
-    for submodel, design in zip(submodels, [*designs, *map(others.get, submodels[2:])], strict=True):
+    for submodel in family.submodels:
+        design = by_submodel.get(submodel)
         if design is None:
             matrix = intercept_only(count)
         else:

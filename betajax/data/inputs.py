@@ -98,16 +98,17 @@ def parse_model(
     family = given.family
     if needs_response and not response:
         raise DataError(f"The formula '{formula}' names no response before its '~'.")
-    if len(texts) > 2:
+    in_formula = family.formula_submodels
+    if len(texts) > len(in_formula):
         raise DataError(
-            f"The formula has {len(texts)} parts. Write 'y ~ {' terms | '.join(family.submodels[:2])} terms', and give "
+            f"The formula has {len(texts)} parts. Write 'y ~ {' terms | '.join(in_formula)} terms', and give "
             "any others as `submodels`."
         )
     taken = set(map(table.spelling, (*not_predictors, *(expression(response).columns if response else ()))))
-    others = [given.submodels.get(submodel, "1") for submodel in family.submodels[2:]]
+    others = [given.submodels.get(submodel, "1") for submodel in family.other_submodels]
     if not all(isinstance(text, str) for text in others):
         raise DataError("With a formula, each of `submodels` is text, such as {'zero': 'x + z'}.")
-    parts = [*(*texts, "1")[:2], *(text.strip().removeprefix("~") for text in others)]
+    parts = [*(*texts, "1")[: len(in_formula)], *(text.strip().removeprefix("~") for text in others)]
     return response, parse_parts(parts, table, taken)
 
 
@@ -240,7 +241,7 @@ def dataset_from_arrays(y: Any, designs: Sequence[Any], offsets: Mapping[str, An
         weights = arrays.as_vector(in_order_of(row_index, given.weights, "weights"), "weights", count)
         require_valid_weights(weights, "weights")
 
-    matrices = arrays.as_matrices(designs, given.submodels, offsets, given.family.submodels, count, row_index)
+    matrices = arrays.as_matrices(designs, given.submodels, offsets, given.family, count, row_index)
     matrices = list(map(arrays.with_gram, matrices))
     missing = np.isnan(response)
     suspect = [index for index, matrix in enumerate(matrices) if not arrays.all_finite(matrix)]

@@ -75,7 +75,7 @@ class Specification(NamedTuple):
         effects = options.get("row_effects") or ()
         effects = [effects] if isinstance(effects, str) else effects
         for submodel in effects:
-            require_choice("submodel for row effects", submodel, family.submodels[:2])
+            require_choice("submodel for row effects", submodel, family.formula_submodels)
         return cls(
             family,
             is_named or nodes is not None or family.approximation is not None,
@@ -105,11 +105,11 @@ def _checked_submodels(family: Family, given: Any) -> Mapping[str, Any]:
         return {}
     if not isinstance(given, Mapping):
         raise DataError("Give `submodels` as a dict, such as {'zero': 'x', 'one': 'x + z'}.")
-    if given and (family.others_submodel or len(family.submodels) == 2):
+    if given and (family.others_submodel or not family.other_submodels):
         raise DataError(
             f"The {family.name} family takes no terms for {quoted(given)}. The first two submodels' terms go in the "
             "formula; `submodels` is for inflated-beta's 'zero' and 'one', and extended-beta's 'exceedance'."
         )
     for name in given:
-        require_choice("submodel", name, family.submodels[2:])
+        require_choice("submodel", name, family.other_submodels)
     return given

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betajax.core.families import Support
+from betajax.core.families import Role, Support
 from betajax.data.dataset import Dataset
 
 _ROUNDING = 1e-11  # a column that deviates by less than this share of its mean is constant
@@ -36,11 +36,12 @@ def natural_scale(dataset: Dataset, index: int) -> tuple[float, float]:
     in_own_units = family.support is Support.REAL_LINE
     if index == 0 and family.link == "identity":
         return response.mean(), response.std()
-    if index == 1 and family.precision_link != "log":
+    is_spread = index == family.place_of(Role.SPREAD)
+    if is_spread and family.precision_link != "log":
         typical = _TYPICAL_PRECISION if family.precision_power > 0 else 1.0
         if in_own_units:
             typical = response.std()
         return 0.0, typical**family.spread_link.power
-    if index == 1 and in_own_units:
+    if is_spread and in_own_units:
         return np.log(response.std()), 1.0
     return 0.0, 1.0

@@ -45,6 +45,8 @@ def correction_at(
     family = likelihood.family
     sizes = likelihood.rows.sizes
     xp = namespace(point)
+    if not family.has_spread:  # the correction allows for an estimated spread
+        return Correction(xp.zeros_like(point), xp.ones_like(point), xp.full_like(point, np.inf))
     rows = xp.maximum(rows, terms + 1)
     is_on_host = isinstance(likelihood.rows, HostRows)
 
@@ -69,6 +71,8 @@ def small_sample_correction(
     """`free` holds the directions in which constraints let the whitened coefficients move, if not in all."""
     schema = dataset.schema
     sizes = schema.sizes
+    if not schema.family.has_spread:
+        return no_correction(sum(sizes))
     spans = [] if free is None else [_span(part.T) for part in split(free.T, sizes)[:2]]
     terms = spans[0].shape[1] if spans else sizes[0]
     rows = max(schema.residual_rows, terms + 1)

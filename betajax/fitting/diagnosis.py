@@ -59,6 +59,8 @@ def _culprits(dataset: Dataset, exact: np.ndarray) -> list[str]:
 
 def unbounded_cause(dataset: Dataset, point: np.ndarray) -> str | None:
     """What lets the precision run away at `point`, if it does."""
+    if not dataset.schema.family.has_spread:
+        return None
     exact = _rows_fitted_exactly(dataset, point)
     if not exact.any():
         return None

@@ -13,7 +13,7 @@ from betajax.core.likelihood import Likelihood
 from betajax.core.packing import SMALL_ROWS, PackedRows, spread_rows
 from betajax.core.rows import HostRows, Rows
 from betajax.fitting.objective import fused_evaluator, host_seconds, objective_of
-from betajax.fitting.starts import Plan, fused_starts, plan_starts, starts_from, with_spare_start
+from betajax.fitting.starts import Plan, fused_starts, plan_starts, starts_from, usual_start_count, with_spare_start
 from betajax.runtime.compilation import Program
 from betajax.runtime.devices import is_one_cpu, local_devices
 from betajax.runtime.routes import fusing_pays
@@ -85,7 +85,7 @@ def _varying_columns(data: PackedRows, submodel: int) -> tuple[int, ...]:
 
 
 def plan_for(family: Family, data: PackedRows, count: int | None, seed: int) -> Plan:
-    plan = plan_starts(family, data.rows.sizes, _varying_columns(data, 1), count, seed)
+    plan = plan_starts(family, data.rows.sizes, _varying_columns(data, 1) if family.has_spread else (), count, seed)
     return with_spare_start(plan, _longest_row(data, 0) / data.layout.count_rows if plan.spare else 0.0)
 
 
@@ -141,7 +141,9 @@ def _takes_fused_route(method: Method, data: PackedRows, starts: int | np.ndarra
     if method.optimizer != "newton" or device == "gpu":
         return True
     is_given = isinstance(starts, np.ndarray)
-    count = len(starts) if isinstance(starts, np.ndarray) else starts or 2 * data.rows.sizes[1] - 1
+    count = (
+        len(starts) if isinstance(starts, np.ndarray) else starts or usual_start_count(method.family, data.rows.sizes)
+    )
     sampled_rows = min(data.layout.count_rows, max(_first_sample_size(data), SMALL_ROWS // 2))
     seconds = _USUAL_EVALUATIONS * (host_seconds(data) + count / 2 * host_seconds(data, sampled_rows))
     return fusing_pays(("search", method, data.shape, count, is_given), seconds)

@@ -1,7 +1,7 @@
 """Starting values: weighted least squares, with each start trusting a different part of the data."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -40,18 +40,28 @@ class Plan(NamedTuple):
     spare: Any  # how many more there are for data with a row of high leverage
 
 
+def _slope_counts(family: Family, sizes: Sequence[int]) -> tuple[int, int]:
+    """How many slopes a recipe has for the location and for the spread."""
+    return sizes[0], sizes[1] if family.has_spread else 0
+
+
+def usual_start_count(family: Family, sizes: Sequence[int]) -> int:
+    """About how many starts an automatic plan has."""
+    return max(2 * _slope_counts(family, sizes)[1] - 1, 1)
+
+
 @functools.lru_cache(maxsize=64)
 def plan_starts(family: Family, sizes: tuple[int, ...], varying: tuple[int, ...], count: int | None, seed: int) -> Plan:
     """`varying` indexes the second submodel's non-constant columns. A `count` of None takes as many as are needed.
 
-    An automatic plan for a family with one peak ends in a spare start, for data with a row of high leverage.
+    An automatic plan for a family with one maximum ends in a spare start, for data with a row of high leverage.
     """
-    location_size, spread_size = sizes[:2]
+    location_size, spread_size = _slope_counts(family, sizes)
     length = _SWITCHES + location_size + spread_size
     plain = np.zeros(length)
     flat = np.eye(1, length, _IGNORE_RESPONSE)[0]
     damped = np.eye(1, length, _DAMP_LEVERAGE)[0]
-    axes = _TRIAL_SLOPE * np.eye(spread_size, length, length - spread_size)[list(varying)]
+    axes = _TRIAL_SLOPE * np.eye(spread_size, length, length - spread_size)[list(varying[:spread_size])]
     directions = axes
     if count is None and 2 * len(axes) > _MOST_SLOPES:
         mixtures = np.random.default_rng(seed).choice([-1, 1], (_MOST_SLOPES // 2, len(axes))) / np.sqrt(len(axes))
@@ -69,7 +79,7 @@ def plan_starts(family: Family, sizes: tuple[int, ...], varying: tuple[int, ...]
             recipe += generator.integers(2) * damped
             if extra % 2 or not len(axes):
                 slopes = generator.normal(size=location_size)
-                recipe[_SWITCHES:-spread_size] = _TRIAL_SLOPE * slopes / np.sqrt(location_size)
+                recipe[_SWITCHES : _SWITCHES + location_size] = _TRIAL_SLOPE * slopes / np.sqrt(location_size)
             recipes.append(recipe)
     anchor = [flat] if family.has_invalid_predictors else []
     return Plan(np.array(anchor + recipes[:count]), np.int32(used), np.int32(spare))
@@ -102,14 +112,14 @@ class _Recipes(NamedTuple):
     family: Family
     rows: Rows | HostRows  # weighted by what each says about the location; the response is the family's location
     average: Any
-    others: list[Any]  # the start of each submodel after the second
+    others: list[Any]  # the start of each predictor whose role is OTHER
 
     @classmethod
     def of(cls, family: Family, rows: Rows | HostRows) -> "_Recipes":
         targets = family.other_targets(rows.average)
         others = [
             _least_squares(rows, submodel, lambda _, target=target: (target, 1.0))  # type: ignore[misc]
-            for submodel, target in enumerate(targets, 2)
+            for submodel, target in enumerate(targets, len(family.formula_submodels))
         ]
 
         def as_locations(block: Block) -> Block:
@@ -122,11 +132,11 @@ class _Recipes(NamedTuple):
 
     def point(self, recipe: Any) -> Any:
         family, rows, average, others = self
-        switches, *slopes = split(recipe, (_SWITCHES, *rows.sizes[:2]))
+        switches, *slopes = split(recipe, (_SWITCHES, *_slope_counts(family, rows.sizes)))
         xp = namespace(average)
 
         def log_weight(block: Block, submodel: int) -> Any:
-            if xp is np and not slopes[submodel].any():
+            if not slopes[submodel].size or (xp is np and not slopes[submodel].any()):
                 return 0.0
             unlimited = block.designs[submodel].apply(slopes[submodel])
             return xp.minimum(xp.maximum(unlimited, -_LARGEST_LOG_WEIGHT), _LARGEST_LOG_WEIGHT)
@@ -140,6 +150,8 @@ class _Recipes(NamedTuple):
             return family.location_target(location, average), weights
 
         location = _least_squares(rows, 0, location_target)
+        if not family.has_spread:
+            return xp.concatenate([location, *others], axis=-1)
 
         def error_sums(block: Block) -> Any:
             error, unit = family.squared_error(block.response, block.predictor(0, location))
@@ -183,6 +195,6 @@ fused_starts = Program(starts_from)
 
 def flat_start(family: Family, rows: Rows | HostRows) -> np.ndarray:
     """The point of the model with no slopes."""
-    flat = np.eye(1, _SWITCHES + sum(rows.sizes[:2]), _IGNORE_RESPONSE)
+    flat = np.eye(1, _SWITCHES + sum(_slope_counts(family, rows.sizes)), _IGNORE_RESPONSE)
     plan = Plan(np.repeat(flat, 1 + family.has_invalid_predictors, axis=0), np.int32(1), None)
     return starts_from(family, rows if isinstance(rows, HostRows) else rows.on_host(), plan).points[0]

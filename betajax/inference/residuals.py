@@ -62,7 +62,7 @@ def leverage(fitted: Fitted, exact: bool) -> np.ndarray:
     family = fitted.schema.family
     predictors = training_distribution(fitted, "Leverage").predictors
     weights = dataset.weights * family.scores(dataset.response, predictors)[1]
-    if family.precision_power > 0 and not exact:
+    if family.has_spread and family.precision_power > 0 and not exact:
         weights = weights / family.precision(predictors)
     design = dataset.dense().packed.matrix(0) * np.sqrt(weights)[:, None]
     return np.einsum("rt,rt->r", design @ np.linalg.inv(design.T @ design), design)

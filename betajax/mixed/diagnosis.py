@@ -67,7 +67,7 @@ def maximum_notes(schema: Schema, best: Maximum) -> list[str]:
 
 
 def _precision_positions(schema: Schema) -> slice:
-    return slice(schema.sizes[0], schema.sizes[0] + schema.sizes[1])
+    return slice(schema.sizes[0], sum(schema.sizes[: len(schema.family.formula_submodels)]))
 
 
 def _acts_per_row(schema: Schema) -> list[bool]:

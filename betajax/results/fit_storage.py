@@ -27,7 +27,9 @@ def to_stored(fitted: Fitted) -> dict[str, Any]:
         "cov": "no" if covariance is None else str(fitted.errors),
         "method": fitted.estimator.value,
         "notes": fitted.notes,
-        "correction": None if covariance is None else fitted.correction._asdict(),
+        "correction": None
+        if covariance is None or not fitted.schema.family.has_spread
+        else fitted.correction._asdict(),
         "free_parameters": fitted.free_parameters,
         "active_constraints": fitted.active_constraints,
         "random": fitted.random and fitted.random.to_stored(),
@@ -54,7 +56,8 @@ def from_stored(schema: Schema, content: Mapping[str, Any]) -> Fitted:
     if content["covariance"] is not None:
         covariance = _covariance(content["covariance"], size)
         errors = _errors(content["cov"])
-        correction = Correction(*(storage.array(content["correction"][key], size) for key in Correction._fields))
+        if schema.family.has_spread:
+            correction = Correction(*(storage.array(content["correction"][key], size) for key in Correction._fields))
     maxima = [
         Maximum(storage.array(params, size), float(loglik), math.nan if mass is None else float(mass))
         for params, loglik, mass in content["optima"]

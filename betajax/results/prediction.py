@@ -84,9 +84,10 @@ class Predictive(ABC):
         undefined = np.isnan(values).any(axis=tuple(range(1, values.ndim)))
         if undefined.any():
             family = self.schema.family
+            links = zip(family.formula_submodels, (family.link, family.precision_link), strict=False)
             raise DataError(
                 f"The model has no {what} for {rows_named(np.flatnonzero(rows.complete)[undefined])}: its predictors "
-                f"leave the range of the links (mean: {family.link}, {family.submodels[1]}: {family.precision_link}). "
+                f"leave the range of the links ({', '.join(map(': '.join, links))}). "
                 "Those rows are far from the data, or need the default links."
             )
         values = in_place(values, rows.complete)

@@ -92,10 +92,10 @@ class RandomEffects:
         return Section("Random intercepts (profile intervals for the sd)", header, rows)
 
     def notes(self) -> list[str]:
-        second = self.schema.family.submodels[1]
+        spread = self.schema.family.formula_submodels[-1]
         meanings = {
             ZERO: "is estimated at zero: the data shows no such variation, and the fit equals the one without it",
-            CONFOUNDED: f"cannot be told from the {second}: the data fixes their joint spread, but not the share of "
+            CONFOUNDED: f"cannot be told from the {spread}: the data fixes their joint spread, but not the share of "
             "each. Trust neither by itself; predictions are not affected",
         }
         return [

@@ -120,5 +120,5 @@ def model_facts(schema: Schema) -> dict[str, str]:
 
 
 def submodel_title(schema: Schema, submodel: str) -> str:
-    links = dict(zip(schema.terms, (schema.family.link, schema.family.precision_link), strict=False))
+    links = dict(zip(schema.family.formula_submodels, (schema.family.link, schema.family.precision_link), strict=False))
     return submodel.capitalize() + (f" ({links[submodel]} link)" if submodel in links else "")

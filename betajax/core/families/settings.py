@@ -61,14 +61,13 @@ class FamilySettings(ABC):
     support: ClassVar[Support] = Support.OPEN_INTERVAL
     links: ClassVar[tuple[str, ...]]  # The first is the default.
     approximations: ClassVar[tuple[str, ...]] = ()
-    precision_power: ClassVar[float]  # The precision is the spread parameter to this power.
+    precision_power: ClassVar[float] = 1.0  # The precision is the spread parameter to this power.
     others_submodel: ClassVar[str | None] = None  # Users see the OTHER predictors, all constants, as this one submodel.
 
     def __post_init__(self) -> None:
         require_choice(f"link for the {self.name} family:", self.link, self.links)
-        spread = self.place_of(Role.SPREAD)
-        if spread is not None:
-            require_choice(f"{self.submodels[spread]} link", self.precision_link, POSITIVE_LINKS)
+        if self.has_spread:
+            require_choice(f"{self.submodels[1]} link", self.precision_link, POSITIVE_LINKS)
         elif self.precision_link != "log":
             raise DataError(f"The {self.name} family has no precision or scale. Omit `precision_link`.")
         if self.approximation is not None:
@@ -89,6 +88,21 @@ class FamilySettings(ABC):
         """The predictors' names."""
         return tuple(predictor.name for predictor in self.declared_predictors)
 
+    @property
+    def has_spread(self) -> bool:
+        """Whether the second predictor is a precision or a scale. A binomial, for one, has none."""
+        return self.place_of(Role.SPREAD) is not None
+
+    @property
+    def formula_submodels(self) -> tuple[str, ...]:
+        """The location's and any spread's names. Their terms go in the formula, and they can have random effects."""
+        return self.submodels[: 1 + self.has_spread]
+
+    @property
+    def other_submodels(self) -> tuple[str, ...]:
+        """The names of the predictors whose role is OTHER."""
+        return self.submodels[1 + self.has_spread :]
+
     def place_of(self, role: Role) -> int | None:
         """Return the index of the first predictor with this role, or None if the family has none."""
         for place, predictor in enumerate(self.declared_predictors):
@@ -100,7 +114,7 @@ class FamilySettings(ABC):
         """Turn the coefficients' names by predictor into their names by submodel, as users see them."""
         if self.others_submodel is None:
             return dict(terms)
-        others = [predictor.name for predictor in self.declared_predictors if predictor.role is Role.OTHER]
+        others = self.other_submodels
         shown = {name: names for name, names in terms.items() if name not in others}
         gathered = tuple(name for name in terms if name in others)
         if gathered:
