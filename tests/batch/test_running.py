@@ -113,10 +113,9 @@ print(len(used), batch.loglik.sum(), single.loglik)
     )
 
 
-def programs_of(*packages):
+def every_program():
     modules = [module for name, module in list(sys.modules.items()) if name.startswith("betajax.")]
-    programs = {value for module in modules for value in vars(module).values() if isinstance(value, Program)}
-    return {program for program in programs if program.function.__module__.split(".")[1] in packages}
+    return {value for module in modules for value in vars(module).values() if isinstance(value, Program)}
 
 
 def test_every_program_lowers_for_cuda(monkeypatch):
@@ -143,7 +142,10 @@ def test_every_program_lowers_for_cuda(monkeypatch):
         bj.check_gradients(model)
         bj.Model("y ~ x + rare", many_rows).fit()
         bj.Batch(Y[:, :2], FORMULA, FRAME).fit()
-    programs = programs_of("batch", "fitting", "core", "runtime")
+        model.fit(optimizer="lbfgsb", constraints="x >= 0")
+        model.sample(draws=20)
+        model.approximate()
+    programs = every_program()
     assert {program.__name__ for program in programs} >= {"fit_chunk", "search_rows"}
     assert [program.__name__ for program in programs - lowered] == []
 

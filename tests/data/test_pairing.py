@@ -30,6 +30,8 @@ CALLS = {
     "folds": lambda other: bj.evaluate(FORMULA, FRAME, folds=other.a % 2).predictions.predicted,
     "groups": lambda other: bj.evaluate(FORMULA, FRAME, folds=2, groups=other.a).predictions.predicted,
     "condition": lambda other: bj.evaluate(FORMULA, FRAME, folds=2, condition=other.b).table(),
+    "density": lambda other: bj.Model(FORMULA, FRAME).fit().density(FRAME, y=other.y),
+    "cdf": lambda other: bj.Model(FORMULA, FRAME).fit().cdf(FRAME, y=other.y),
     "design": lambda other: bj.Model.from_arrays(FRAME.y, X, other[["one", "z"]]).fit().params,
     "array clusters": lambda other: bj.Model.from_arrays(FRAME.y, X, Z).fit(cluster=other.a).vcov,
     "offsets": lambda other: bj.Model.from_arrays(FRAME.y, X, Z, offsets={"mean": other.w / 9}).fit().params,

@@ -49,6 +49,22 @@ print(compiled() - before, all(jax.config.values[key] == value for key, value in
     assert printed_by(_COUNTING + script).split() == ["1", "0", "True"]
 
 
+def test_a_small_job_puts_nothing_on_the_default_device():
+    """The default is a platform that this process lacks, so any use of it is an error."""
+    script = """
+jax.config.update("jax_default_device", "tpu")
+model = bj.Model("y ~ x + z | z", table)
+fit = model.fit()
+fit.summary(), fit.residuals(), fit.bootstrap(50), model.select(), model.sample(draws=20), model.approximate()
+bj.Batch(["y"], "~ x", table).fit(), bj.Model("y ~ x + (1 | a)", table).fit().summary()
+try:
+    jax.numpy.ones(3)
+except RuntimeError:
+    print("absent")
+"""
+    assert printed_by(_COUNTING + script).split() == ["absent"]
+
+
 def test_a_shape_is_fused_once_its_work_on_the_host_has_cost_as_much_as_compiling():
     shape = object()
     taken = [routes.fusing_pays(shape, routes.COMPILE_SECONDS / 3.5) for _ in range(5)]
