@@ -67,4 +67,4 @@ if __name__ == "__main__":
             p_value = least_p_value(ranks(family_name, prior_name, replicates))
             failed |= p_value < 0.001
             print(f"{family_name:14}{prior_name:11}{replicates} replicates  p = {p_value:.3f}", flush=True)
-    sys.exit(failed)
+    sys.exit(int(failed))

@@ -11,7 +11,7 @@ ROOT = Path(__file__).resolve().parents[1]
 
 
 def report(proposal: str, posterior: bj.Posterior) -> None:
-    ess_per_draw = posterior.mixing.ess_bulk.min() / posterior.params[..., 0].size
+    ess_per_draw = posterior._mixing.ess_bulk.min() / posterior.params[..., 0].size
     print(proposal, f"{ess_per_draw:.3f}", posterior.acceptance)
 
 

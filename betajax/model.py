@@ -32,7 +32,7 @@ from betajax.fitting.run import fit_by_likelihood
 from betajax.io.files import PathLike
 from betajax.io.options import DecimalMark
 from betajax.messages.progress import progress_bar
-from betajax.messages.wording import require_choice, require_whole
+from betajax.messages.wording import require_choice
 from betajax.results.analysis import RowLabels
 from betajax.results.bootstrap import Bootstrap
 from betajax.results.fit import Fit
@@ -294,9 +294,6 @@ class Model:
         """
         from betajax.bayes.run import sample
 
-        require_whole("number of chains", chains, least=1)
-        if self._dataset.schema.effects and device == "gpu":
-            raise DataError("The sampler for random effects runs on the CPU. Use device 'auto' or 'cpu'.")
         return sample(self._dataset.in_full(), prior, chains, draws, proposal, seed, device, progress)
 
     def approximate(

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from betajax.bayes import plots
-from betajax.bayes.diagnostics import GOOD_PARETO_K, GOOD_RHAT, Mixing, array_stats
+from betajax.bayes.diagnostics import GOOD_PARETO_K, GOOD_RHAT, Mixing, monte_carlo_error
 from betajax.bayes.loo import Loo, leave_one_out
 from betajax.bayes.predictive import RandomDraws, Sampled, States, thinned
 from betajax.data.dataset import Dataset
@@ -86,7 +86,7 @@ class Posterior(Predictive):
         return by_submodel(self.schema, self.params.std(axis=(0, 1), ddof=1))
 
     @cached_property
-    def mixing(self) -> Mixing:
+    def _mixing(self) -> Mixing:
         """Of the coefficients, then of any random effects' standard deviations."""
         return Mixing.of(self._monitored)
 
@@ -97,7 +97,7 @@ class Posterior(Predictive):
     @property
     def converged(self) -> bool:
         """R-hat is under 1.01 and each ESS at least 400; or, for an approximation, Pareto k is under 0.7."""
-        return self.mixing.is_good(_ENOUGH_ESS) if self.pareto_k is None else self.pareto_k < GOOD_PARETO_K
+        return self._mixing.is_good(_ENOUGH_ESS) if self.pareto_k is None else self.pareto_k < GOOD_PARETO_K
 
     def _verdict(self) -> str:
         if self.converged:
@@ -105,8 +105,8 @@ class Posterior(Predictive):
         if self.pareto_k is not None:
             return f"UNRELIABLE: Pareto k is {self.pareto_k:.2f}, above {GOOD_PARETO_K}. Use sample() instead."
         return (
-            f"NOT CONVERGED: R-hat is up to {self.mixing.r_hat.max():.3f} (good below {GOOD_RHAT}) and the ESS "
-            f"down to {self.mixing.least_ess:,.0f} (good from {_ENOUGH_ESS}). Take more draws, or use stronger priors."
+            f"NOT CONVERGED: R-hat is up to {self._mixing.r_hat.max():.3f} (good below {GOOD_RHAT}) and the ESS "
+            f"down to {self._mixing.least_ess:,.0f} (good from {_ENOUGH_ESS}). Take more draws, or use stronger priors."
         )
 
     def _table(self, level: float, part: slice, index: pd.Index) -> pd.DataFrame:
@@ -121,8 +121,8 @@ class Posterior(Predictive):
         }
         if self.pareto_k is None:
             with np.errstate(all="ignore"):
-                columns["mcse"] = array_stats().mcse(draws, chain_axis=0, draw_axis=1)
-            columns |= {key: values[part] for key, values in self.mixing._asdict().items()}
+                columns["mcse"] = monte_carlo_error(draws)
+            columns |= {key: values[part] for key, values in self._mixing._asdict().items()}
         return pd.DataFrame(columns, index)
 
     def table(self, level: float = 0.95) -> pd.DataFrame:

@@ -148,7 +148,7 @@ def sample(
             posterior = posterior_of(np.concatenate(parts, axis=1))
             drawn = posterior.params.shape[1]
             count = min(drawn, most_draws - drawn)
-            if draws is not None or count <= 0 or posterior.mixing.is_good(GOOD_ESS):
+            if draws is not None or count <= 0 or posterior._mixing.is_good(GOOD_ESS):
                 return posterior
             sampler.choose_route(count)
 

@@ -160,7 +160,7 @@ def _posterior_workload(case: Case, method: str) -> Workload:
         result = posterior(method, case.device)
         if method != "sample":
             return None
-        return None, 1000 * (time.perf_counter() - started) / result.mixing.ess_bulk.min()
+        return None, 1000 * (time.perf_counter() - started) / result._mixing.ess_bulk.min()
 
     def check() -> bool:
         timed = posterior(method, case.device)

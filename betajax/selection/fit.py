@@ -15,9 +15,7 @@ _NO_TESTS = (
 )
 
 
-def selected_fit(
-    dataset: Dataset, optima: Sequence[tuple[np.ndarray, float]], estimator: Estimator | str, note: str
-) -> Fit:
+def selected_fit(dataset: Dataset, optima: Sequence[tuple[np.ndarray, float]], estimator: Estimator, note: str) -> Fit:
     """`optima` are (params, value per unit of weight), best first."""
     maxima = [Maximum(params, dataset.total_weight * value + dataset.log_jacobian, np.nan) for params, value in optima]
     params = maxima[0].params
@@ -30,7 +28,7 @@ def selected_fit(
         dataset.schema,
         params,
         loglik=maxima[0].loglik,
-        estimator=Estimator(estimator),
+        estimator=estimator,
         covariance=None,
         errors=Errors(),
         small_sample=no_correction(len(params)),

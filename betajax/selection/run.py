@@ -8,6 +8,7 @@ import numpy as np
 from betajax.data.dataset import Dataset
 from betajax.data.folds import assign_folds
 from betajax.errors import DataError
+from betajax.fitting.fitted import Estimator
 from betajax.fitting.search import starting_points
 from betajax.messages.progress import progress_bar
 from betajax.messages.wording import require_choice
@@ -23,8 +24,6 @@ from betajax.selection.standardised import Standardised, standardise
 from betajax.selection.tables import path_tables
 from betajax.solvers.projected import Maxima, some_models
 
-_WITHIN_BUDGET = "maximum likelihood within an L1 budget"
-_ON_SELECTED_TERMS = "maximum likelihood on selected terms"
 _WALK = np.array([0.0, 0.25, 0.5, 1.0])  # shares of the budget
 _SAME_VALUE = 1e-8
 _USUAL_FITS_AT_ONCE = 100
@@ -78,7 +77,7 @@ def fit_within_budget(dataset: Dataset, exempt: Any, budget: Any, starts: int | 
         for submodel, spent, allowed in zip(submodels, spending, budgets, strict=True)
         if allowed < np.inf
     ]
-    return selected_fit(dataset, optima, _WITHIN_BUDGET, f"Budget used: {', '.join(used)}.")
+    return selected_fit(dataset, optima, Estimator.WITHIN_BUDGET, f"Budget used: {', '.join(used)}.")
 
 
 def _describe_procedure(folds: int, rule: str, adaptive: bool, refit: bool) -> str:
@@ -114,6 +113,6 @@ def select(
     chosen = found.scores.best if rule == "best" else found.scores.simplest_near_best(terms, refit)
     optimum = (data.to_user(found.scored.point[chosen]), float(found.scored.value[chosen]))
     procedure = _describe_procedure(row_folds.max() + 1, rule, adaptive, refit)
-    method = _ON_SELECTED_TERMS if refit else _WITHIN_BUDGET
-    fit = selected_fit(dataset, [optimum], method, f"Selected by cross-validation: {procedure}.")
+    estimator = Estimator.SELECTED if refit else Estimator.WITHIN_BUDGET
+    fit = selected_fit(dataset, [optimum], estimator, f"Selected by cross-validation: {procedure}.")
     return Selected(fit, *path_tables(data, found), found.scores.best, chosen, procedure)

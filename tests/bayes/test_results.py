@@ -56,7 +56,7 @@ def test_it_samples_until_the_diagnostics_are_good_and_says_when_they_are_not():
     model = bj.Model(FORMULA, FRAME)
     slow = model.sample(proposal="random-walk", chains=4)
     assert slow.params.shape[1] > 1000
-    assert slow.mixing.is_good(1000)
+    assert slow._mixing.is_good(1000)
     assert slow.summary().startswith("Beta regression")
     assert model.sample(proposal="random-walk", chains=4, draws=20).summary().startswith("NOT CONVERGED")
 
