@@ -10,7 +10,7 @@ from betajax.bayes.prior_density import Kind, Prior
 from betajax.core.likelihood import split
 from betajax.data.dataset import Dataset
 from betajax.data.names import terms_behind
-from betajax.data.scales import natural_scale
+from betajax.data.scales import column_moments, natural_scale
 from betajax.errors import DataError
 from betajax.messages.wording import require_choice
 
@@ -47,14 +47,9 @@ def _standardising(dataset: Dataset, index: int) -> tuple[np.ndarray, np.ndarray
 
     A slope is taken per standard deviation of its column, and the intercept at the columns' means.
     """
-    design = dataset.design(index)
-    means = design.mean(axis=0)
-    deviations = design.std(axis=0)
-    magnitudes = np.hypot(means, deviations)
-    is_constant = (deviations <= 1e-11 * magnitudes) & (magnitudes > 0)
-    is_intercept = is_constant & (np.cumsum(is_constant) == 1)
+    means, deviations, varies, is_intercept = column_moments(dataset.design(index))
     # Without an intercept nothing can be centred, so a column's magnitude counts and not its standard deviation.
-    scales = np.where(is_constant | ~is_intercept.any(), magnitudes, deviations)
+    scales = np.where(varies & is_intercept.any(), deviations, np.hypot(means, deviations))
     matrix = np.diag(np.where(scales > 0, scales, 1.0))
     matrix[is_intercept] = means
     return matrix, is_intercept

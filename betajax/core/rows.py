@@ -8,12 +8,14 @@ import jax
 import numpy as np
 from jax import lax
 
-from betajax.core.design import Constant, Design
+from betajax.core.design import Constant, Design, Indexed
 from betajax.runtime.backend import namespace, per_model
 from betajax.runtime.rowwise import ROWS_PER_CALL
 from betajax.runtime.threads import sum_on_cores
 
 Total = TypeVar("Total")
+
+_CACHED_CELLS = 1 << 19
 
 
 class Block(NamedTuple):
@@ -49,6 +51,13 @@ class HostRows(NamedTuple):
     @property
     def sizes(self) -> tuple[int, ...]:
         return self.pieces[0].sizes
+
+    def suits_together(self, points: int) -> bool:
+        """Whether that many points of one model are quicker to evaluate in one call than in turn."""
+        block = self.pieces[0]
+        is_one_dense_model = block.response.ndim == 1 and not any(isinstance(part, Indexed) for part in block.designs)
+        cells = points * block.response.size * sum(self.sizes)
+        return is_one_dense_model and points > 1 and cells <= _CACHED_CELLS
 
     def total(self, function: Callable[[Block], Total]) -> Total:
         """Sum a function of one piece over all pieces."""

@@ -18,7 +18,7 @@ from betajax.runtime.compilation import Program
 from betajax.runtime.devices import is_one_cpu, local_devices
 from betajax.runtime.routes import fusing_pays
 from betajax.solvers.base import Estimate, Objective, Policy, Status
-from betajax.solvers.multistart import SEARCHES, Starts, search_by_newton
+from betajax.solvers.multistart import SEARCHES, Starts, search_by_newton, search_together
 
 _SAMPLE_ROWS = 512
 _SAMPLE_ROWS_PER_PARAMETER = 30
@@ -48,6 +48,8 @@ def search_rows(method: Method, rows: Rows | HostRows, starts: Starts | Plan) ->
     if isinstance(starts, Plan):
         starts = starts_from(method.family, rows, starts)
     objective = objective_of(Likelihood.of(method.family, rows))
+    if isinstance(rows, HostRows) and rows.suits_together(starts.used - 1):
+        return search_together(objective, starts, method.policy), starts.anchor
     return SEARCHES[method.optimizer](objective, starts, method.policy), starts.anchor
 
 

@@ -98,7 +98,9 @@ def _least_squares(rows: Rows | HostRows, submodel: int, target_of: Callable[[Bl
         if (offset := block.offsets[submodel]) is not None:
             target = target - offset
         design = block.designs[submodel]
-        return coefficient_sums([design], [block.weigh(weights * target)], {(0, 0): block.weigh(weights)})
+        moments = block.weigh(weights * target)
+        weights = namespace(moments).broadcast_to(block.weigh(weights), moments.shape)
+        return coefficient_sums([design], [moments], {(0, 0): weights})
 
     moments, gram = gradient_and_curvature(rows.total(normal_equations))
     diagonal = matrices.diagonal(gram)
@@ -131,6 +133,7 @@ class _Recipes(NamedTuple):
         return cls(family, rows, rows.average(lambda location: location), others)
 
     def point(self, recipe: Any) -> Any:
+        """On the host, one model may take several recipes at once, on a leading axis."""
         family, rows, average, others = self
         switches, *slopes = split(recipe, (_SWITCHES, *_slope_counts(family, rows.sizes)))
         xp = namespace(average)
@@ -143,19 +146,20 @@ class _Recipes(NamedTuple):
 
         def location_target(block: Block) -> tuple[Any, Any]:
             weights = xp.exp(log_weight(block, 1) + log_weight(block, 0))
-            if xp is not np or switches[_DAMP_LEVERAGE]:
+            if xp is not np or switches[..., _DAMP_LEVERAGE].any():
                 leverage = xp.maximum(block.designs[0].squared_lengths(), 0.01)
-                weights = weights * choose(switches[_DAMP_LEVERAGE] > 0, 1 / leverage**2, 1.0)
-            location = choose(switches[_IGNORE_RESPONSE] > 0, average, block.response)
+                weights = weights * xp.where(switches[..., _DAMP_LEVERAGE, None] > 0, 1 / leverage**2, 1.0)
+            location = xp.where(switches[..., _IGNORE_RESPONSE, None] > 0, average, block.response)
             return family.location_target(location, average), weights
 
         location = _least_squares(rows, 0, location_target)
+        others = [xp.broadcast_to(other, (*location.shape[:-1], other.shape[-1])) for other in others]
         if not family.has_spread:
             return xp.concatenate([location, *others], axis=-1)
 
         def error_sums(block: Block) -> Any:
             error, unit = family.squared_error(block.response, block.predictor(0, location))
-            weighted = [block.weigh(error * xp.exp(log_weight(block, 1))), block.weigh(unit)]
+            weighted = xp.broadcast_arrays(block.weigh(error * xp.exp(log_weight(block, 1))), block.weigh(unit))
             return Constant().transpose(xp.array(weighted))[..., 0]
 
         error, unit = rows.total(error_sums)
@@ -175,7 +179,8 @@ def starts_from(family: Family, rows: Rows | HostRows, plan: Plan) -> Starts:
     if isinstance(rows, HostRows):
         with np.errstate(all="ignore"):
             recipes = _Recipes.of(family, rows)
-            points = np.array([recipes.point(recipe) for recipe in plan.recipes[: plan.used + anchors]])
+            used = plan.recipes[: plan.used + anchors]
+            points = recipes.point(used) if rows.suits_together(len(used)) else np.array(list(map(recipes.point, used)))
         return Starts(points[anchors:], plan.used, points[0] if anchors else np.zeros_like(points[0]))
 
     recipes = _Recipes.of(family, rows)

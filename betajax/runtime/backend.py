@@ -97,6 +97,11 @@ def _linalg() -> Any:
     return scipy.linalg
 
 
+def _are_few(matrices: np.ndarray) -> bool:
+    """Whether a loop over the models is quicker than a loop over the columns."""
+    return matrices.ndim == 3 and 0 < len(matrices) <= 2 * matrices.shape[-1]
+
+
 def cholesky(matrix: Any) -> Any:
     """The lower Cholesky factor. It holds NaN if the matrix is not positive definite."""
     if not on_host(matrix):
@@ -106,6 +111,8 @@ def cholesky(matrix: Any) -> Any:
             return matrix
         factor, failed = _linalg().lapack.dpotrf(matrix, lower=True)
         return np.full(matrix.shape, np.nan) if failed else factor
+    if _are_few(matrix):
+        return np.array([cholesky(own) for own in matrix])
     # NumPy's own routine would refuse all models if one of them failed.
     factor = np.zeros(matrix.shape)
     for column in range(matrix.shape[-1]):
@@ -127,6 +134,8 @@ def solve_triangular(factor: Any, right: Any, *, transposed: bool = False) -> An
             return np.full(right.shape, np.nan)
         # With several columns, OpenBLAS's dtrtrs starts threads however small the system is. That takes milliseconds.
         return _linalg().blas.dtrsm(1.0, factor, right, lower=True, trans_a=transposed)
+    if _are_few(factor) and right.shape[:-2] == factor.shape[:-2]:
+        return np.array([solve_triangular(*own, transposed=transposed) for own in zip(factor, right, strict=True)])
     size = factor.shape[-1]
     system = factor.swapaxes(-1, -2) if transposed else factor
     solution = np.zeros((*factor.shape[:-1], right.shape[-1]))

@@ -10,11 +10,10 @@ import numpy as np
 from jax import Array, lax
 
 from betajax.runtime.compilation import Program, in_one_pass
-from betajax.runtime.threads import core_count, in_pieces
+from betajax.runtime.threads import in_pieces
 
 _WIDTH = 128
 _BLOCKS = 40
-_LEAST_SHARE = 2048  # fewer rows are not worth a thread
 _ALIGNMENT = 64  # JAX reads an array with this alignment in place
 ROWS_PER_CALL = _WIDTH * _BLOCKS
 
@@ -60,7 +59,7 @@ def over_rows(function: RowFunction, static: Any, columns: Sequence[Any], shared
     """The function's outputs, on a new first axis. The columns broadcast against each other, to any shape."""
     task = (function, static)
     shape = np.broadcast(*columns).shape
-    if len(shape) == 1 and shape[0] <= _LEAST_SHARE:
+    if len(shape) == 1 and shape[0] <= ROWS_PER_CALL:
         return _one_call(task, columns, shape[0], shared).copy()
 
     flat = [np.broadcast_to(column, shape).reshape(-1) for column in columns]
@@ -70,6 +69,6 @@ def over_rows(function: RowFunction, static: Any, columns: Sequence[Any], shared
         piece = [column[rows] for column in flat]
         return _one_call(task, piece, len(piece[0]), shared)
 
-    share = min(max(-(-count // core_count()), _LEAST_SHARE), ROWS_PER_CALL)
-    outputs = np.require(in_pieces(of_piece, count, share), requirements="W")
+    calls = max(-(-count // ROWS_PER_CALL), 1)
+    outputs = np.require(in_pieces(of_piece, count, max(-(-count // calls), 1)), requirements="W")
     return outputs.reshape(len(outputs), *shape)

@@ -94,26 +94,60 @@ def search_by_newton(objective: Objective, starts: Starts, policy: Policy) -> Es
     return _collect(starts, estimate_from)
 
 
+def _ascend_together(
+    setting_of: Callable[[np.ndarray], tuple[Objective, BasinTest]], points: np.ndarray, anchor: Any, policy: Policy
+) -> Estimate:
+    """Ascend from all points at once, on the host.
+
+    `setting_of` takes the indices of those that are still running, so that a slow one costs the others nothing.
+    """
+    anchors = np.broadcast_to(anchor, points.shape)
+    state = Ascent.begin(points, anchors, policy, factor=np.zeros((*points.shape, points.shape[-1])))
+    ends = jax.tree.map(np.array, state.estimate)
+    indices = np.arange(len(points))
+    while (running := state.is_running()).any():
+        indices = indices[running]
+        state = jax.tree.map(operator.itemgetter(running), state)
+        objective, in_known_basin = setting_of(indices)
+        while state.is_running().all():
+            state = iterate(objective, newton_direction, policy, in_known_basin, state)
+        for field, values in zip(jax.tree.leaves(ends), jax.tree.leaves(state.estimate), strict=True):
+            field[indices] = values
+    return ends
+
+
+def search_together(objective: Objective, starts: Starts, policy: Policy) -> Estimate:
+    """The result of `search_by_newton` in fewer calls, for a host's objective that takes several points at once.
+
+    The starts after the first ascend together. If one finds a new maximum, those after it go again, knowing it.
+    """
+    first = search_by_newton(objective, starts._replace(used=1), policy).at(0)
+    estimates = [first]
+
+    def setting_of(_: np.ndarray) -> tuple[Objective, BasinTest]:
+        return objective, _basin_test([known for known in estimates if known.status == Status.CONVERGED], policy)
+
+    with np.errstate(all="ignore"):
+        while len(estimates) < starts.used:
+            ends = _ascend_together(setting_of, starts.points[len(estimates) : starts.used], starts.anchor, policy)
+            for index, status in enumerate(ends.status):
+                estimates.append(ends.at(index))
+                if status == Status.CONVERGED:
+                    break
+    return stacked(estimates)
+
+
 def search_each_model(objective_of: Callable[[np.ndarray], Objective], starts: Starts, policy: Policy) -> Estimate:
     """`search_by_newton` for many models at once, on the host. The estimates' axes are (starts, models).
 
-    `objective_of` takes the indices of the models that are still running, so that a slow one costs the others nothing.
+    `objective_of` takes the indices of some of the models.
     """
 
     def ascend_from(points: np.ndarray, maxima: list[Estimate]) -> Estimate:
-        state = Ascent.begin(points, starts.anchor, policy, factor=np.zeros((*points.shape, points.shape[-1])))
-        ends = jax.tree.map(np.array, state.estimate)
-        models = np.arange(len(points))
-        while (running := state.is_running()).any():
-            models = models[running]
-            state = jax.tree.map(operator.itemgetter(running), state)
-            objective = objective_of(models)
-            in_known_basin = _basin_test([known.at(models) for known in maxima], policy)
-            while state.is_running().all():
-                state = iterate(objective, newton_direction, policy, in_known_basin, state)
-            for field, values in zip(jax.tree.leaves(ends), jax.tree.leaves(state.estimate), strict=True):
-                field[models] = values
-        return ends
+        def setting_of(models: np.ndarray) -> tuple[Objective, BasinTest]:
+            return objective_of(models), _basin_test([known.at(models) for known in maxima], policy)
+
+        return _ascend_together(setting_of, points, starts.anchor, policy)
 
     return _search_on_host(starts, ascend_from)
 
