@@ -11,6 +11,7 @@ from betajax.data.terms import Matrix
 from betajax.errors import DataError
 from betajax.messages import limits
 from betajax.messages.wording import quoted
+from betajax.runtime.backend import cholesky, solve_triangular
 
 _GRAM_IS_ENOUGH = 1e-7  # the least share of a column's square that the earlier columns must leave unexplained
 RANK_TOLERANCE = 1e-12  # of a column's length
@@ -59,14 +60,11 @@ def whiten(matrix: Matrix, submodel: str) -> Whitening:
         defect = f"The {submodel} submodel has {width:,} columns but only {count:,} rows."
         return Whitening.triangular(np.diag(1 / scale), defect)
 
-    try:
-        upper = np.linalg.cholesky(gram / (count * scale * scale[:, None])).T
-        if upper.diagonal().min() ** 2 > _GRAM_IS_ENOUGH:
-            basis = np.linalg.inv(upper)
-            if np.abs(basis).max() ** 2 < 1 / _GRAM_IS_ENOUGH:
-                return Whitening.triangular(basis / scale[:, None])
-    except np.linalg.LinAlgError:
-        pass
+    lower = cholesky(gram / (count * scale * scale[:, None]))
+    if lower.diagonal().min() ** 2 > _GRAM_IS_ENOUGH:
+        basis = solve_triangular(lower, np.eye(width), transposed=True)
+        if np.abs(basis).max() ** 2 < 1 / _GRAM_IS_ENOUGH:
+            return Whitening.triangular(basis / scale[:, None])
     return _whiten_by_qr(values, scale, names, submodel)
 
 

@@ -48,8 +48,11 @@ def best_attempt(attempt: Callable[[Dataset], Attempt | None], dataset: Dataset)
 
 def ranked_starts(attempt: Attempt, rank: str) -> np.ndarray:
     """The starts that reached a maximum, best first."""
-    order = np.argsort(-merit(attempt.estimates, attempt.dataset.total_weight, rank), kind="stable")
-    return order[: np.count_nonzero(is_maximum(attempt.estimates))]
+    (starts,) = is_maximum(attempt.estimates).nonzero()
+    if len(starts) < 2:
+        return starts
+    merits = merit(attempt.estimates, attempt.dataset.total_weight, rank)
+    return starts[np.argsort(-merits[starts], kind="stable")]
 
 
 def with_factor_along(estimate: Estimate, curvature: matrices.Matrix) -> Estimate:
@@ -74,8 +77,9 @@ def finish(
     size = sum(dataset.schema.sizes)
     weight = dataset.total_weight
     basis = dataset.basis
-    logliks = weight * estimates.value + dataset.log_jacobian
-    masses = log_mass(estimates, weight) + dataset.log_jacobian + dataset.log_volume
+    log_jacobian = dataset.log_jacobian
+    logliks = weight * estimates.value + log_jacobian
+    masses = log_mass(estimates, weight) + log_jacobian + dataset.log_volume
     maxima = [Maximum(basis @ estimates.point[k, :size], float(logliks[k]), float(masses[k])) for k in order]
 
     best = estimates.at(order[0])

@@ -50,7 +50,7 @@ def test_check_gradients_catches_a_wrong_score():
             return terms._replace(score=(terms.score[0] + 1e-4, terms.score[1]))
 
     model = bj.Model(simulated.FORMULA, simulated.table())
-    model.dataset = replace(model.dataset, schema=replace(model.dataset.schema, family=Wrong("logit")))
+    model._dataset = replace(model._dataset, schema=replace(model._dataset.schema, family=Wrong("logit")))
     assert "DIFFER" in str(bj.check_gradients(model))
 
 

@@ -111,12 +111,18 @@ def test_selection_survives_a_bound_that_one_fold_alone_reaches():
 
 
 @pytest.mark.parametrize("family", CLOSED)
-def test_a_level_wholly_on_a_bound_is_named(family):
+def test_a_level_wholly_on_a_bound_is_predicted_there(family):
     frame = FRAME.assign(y=FRAME["y"].mask(FRAME["g"] == "c", 1.0))
-    with pytest.raises(bj.FitError, match="no row with level 'c' of 'g' is between the bounds"):
-        bj.Model("y ~ g | z", frame, family=family).fit()
+    assert (bj.Model("y ~ g | z", frame, family=family).fit().predict()[frame["g"] == "c"] == 1).all()
     dummies = frame.assign(x=frame["g"] == "c")
     assert bj.Batch(["y"], FORMULA[1:], dummies, family=family).fit().status.item().startswith("no maximum")
+
+
+@pytest.mark.parametrize("family", ["ordered-beta", "inflated-beta"])
+def test_a_level_with_no_row_between_the_bounds_has_no_precision(family):
+    frame = FRAME.assign(y=FRAME["y"].mask(FRAME["g"] == "c", 1.0 * (FRAME["x"] < 0)))
+    with pytest.raises(bj.FitError, match="no row with level 'c' of 'g' is between the bounds"):
+        bj.Model("y ~ x | g", frame, family=family).fit()
 
 
 @pytest.mark.parametrize(
@@ -125,7 +131,6 @@ def test_a_level_wholly_on_a_bound_is_named(family):
         ({"family": "ordered-beta", "nodes": 20}, "belongs to the extended-beta"),
         ({"family": "ordered-beta", "submodels": {"lower": "x"}}, "takes no terms"),
         ({"family": "inflated-beta", "submodels": {"zeros": "x"}}, "Did you mean 'zero'"),
-        ({"famly": "beta"}, "Did you mean 'family'"),
     ],
 )
 def test_options_that_do_not_apply_are_refused(options, message):

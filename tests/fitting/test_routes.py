@@ -7,7 +7,10 @@ from numpy.testing import assert_allclose
 
 import betajax as bj
 from betajax.core.families import FAMILIES
+from betajax.core.rows import HostRows
+from betajax.fitting.search import choose_method, maximize
 from betajax.runtime.routes import taking_route
+from betajax.solvers.base import Status
 from tests import simulated
 from tests.simulated import FORMULA
 
@@ -79,3 +82,19 @@ def test_the_host_and_a_fused_program_agree(family, rows):
     assert on_host.loglik == pytest.approx(fused.loglik, rel=1e-11)
     assert_allclose(on_host.params, fused.params, rtol=1e-9, atol=1e-10)
     assert_allclose(on_host.vcov, fused.vcov, rtol=1e-9, atol=1e-9 * np.diag(fused.vcov).min())
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_starts_end_together_as_they_do_in_turn(seed, monkeypatch):
+    """Two hidden groups on few rows often give several maxima."""
+    table = simulated.table(14, seed=seed)
+    table["y"] = np.where(table.g == "a", 1 - table.y, table.y)
+    dataset = bj.Model("y ~ x + z | x + z", table)._dataset
+    method = choose_method(dataset.schema.family, "auto")
+    with taking_route("host"):
+        together = maximize(method, dataset.packed, 12, seed, "cpu")
+        monkeypatch.setattr(HostRows, "suits_together", lambda *_: False)
+        in_turn = maximize(method, dataset.packed, 12, seed, "cpu")
+    found = in_turn.status == Status.CONVERGED
+    assert (together.status == Status.CONVERGED).tolist() == found.tolist()
+    assert_allclose(together.point[found], in_turn.point[found], rtol=1e-9, atol=1e-10)

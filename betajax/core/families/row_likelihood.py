@@ -9,6 +9,7 @@ from jax import Array
 from betajax.core.families.settings import FamilySettings
 from betajax.core.links import Positive
 from betajax.core.row_kernel import pairs_of
+from betajax.errors import DataError
 
 ROUNDING_CURVATURE = 1e-11  # Rounding alone can give a row this much curvature.
 NEVER = 1e30  # These log odds rule an outcome out. They are infinite in effect, but keep derivatives finite.
@@ -92,4 +93,4 @@ class RowLikelihood(FamilySettings):
 
         The entries (0, 0) and (0, 1) are divided by the location's score, and the entry (1, 1) by the spread's.
         """
-        raise NotImplementedError
+        raise DataError(f"The {self.name} family has no formula for its bias.")
