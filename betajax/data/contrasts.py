@@ -1,6 +1,5 @@
 """Contrasts: how a factor's levels become one column fewer than there are levels."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,10 +18,10 @@ def place_of(label: Any, levels: list[Any]) -> int:
     return place
 
 
-class Contrasts(ABC):
-    @abstractmethod
+class Contrasts:
     def coding(self, levels: list[Any]) -> tuple[list[str], np.ndarray]:
         """Return the columns' names, and their values as an array of (columns, levels)."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
