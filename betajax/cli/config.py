@@ -48,6 +48,10 @@ def _convert(value: Any, hint: Any, folder: Path) -> Any:
     arguments = typing.get_args(hint)
     if origin in (types.UnionType, typing.Union):
         return _convert(value, arguments[0], folder)
+    if origin is typing.Literal:
+        if value not in arguments:
+            raise TypeError(f"one of {quoted(arguments, 40)}")
+        return value
     if origin is tuple:
         if not isinstance(value, list) or len(value) != len(arguments):
             raise TypeError(f"a list of {len(arguments)} values")

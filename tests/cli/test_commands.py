@@ -8,8 +8,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import betajax as bj
+from betajax.cli.bench import _read_suite
 from tests import simulated
-from tests.shared import SHARED, needs_shared, reference
+from tests.shared import ROOT, SHARED, needs_shared, reference
 from tests.simulated import FORMULA
 
 FRAME = simulated.table()
@@ -87,6 +88,14 @@ def test_a_cache_that_others_can_write_is_not_used(tmp_path):
     (tmp_path / "shared").chmod(0o777)
     assert bj.enable_compilation_cache(tmp_path / "shared") is None
     assert bj.enable_compilation_cache(tmp_path / "data.csv" / "below") is None
+
+
+def test_every_benchmark_config_is_valid(betajax):
+    suites = [_read_suite(path) for path in ROOT.glob("configs/bench_*.toml")]
+    assert {case.family for cases in suites for case in cases} > {"beta", "ordered-beta"}
+    Path("suite.toml").write_text('[[case]]\nfamily = "bta"')
+    status, _, err = betajax("bench", "suite.toml")
+    assert (status, "must be one of" in err) == (2, True)
 
 
 def test_bench_reports_times_memory_and_peers(betajax):
